@@ -1,0 +1,38 @@
+# Every target sets up what it needs, in .venv. Python 3.11 or newer: make PYTHON=python3.13 test
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: test demo lint format bench clean
+
+test: .venv/dev-installed
+	$(BIN)/pytest $(ARGS)
+
+demo: .venv/installed
+	@$(BIN)/streamflow demo $(ARGS)
+
+lint: .venv/dev-installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+format: .venv/dev-installed
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+bench: .venv/dev-installed
+	$(BIN)/python -m benchmarks $(ARGS)
+
+clean:
+	rm -rf .venv benchmarks/.work
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	@touch $@
+
+.venv/dev-installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	@touch $@ .venv/installed

@@ -1,0 +1,94 @@
+"""Tasks: one partition's share of a stage, as plain data that can be pickled and run anywhere."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any, Generic, Protocol, TypeAlias, TypeVar
+
+from streamflow.compute.fusion import MAX_STEPS, run_fused
+from streamflow.compute.plan import Fold, Step
+from streamflow.core.blame import UserFunction
+from streamflow.core.blocks import Block, Partition, RecordBlock, TextBlock, count_records
+from streamflow.core.lanes import slices
+
+R = TypeVar("R")
+
+
+@dataclass(frozen=True, slots=True)
+class Pipe:
+    """One partition's records, not yet computed: its blocks, and the steps they go through."""
+
+    blocks: Partition
+    shared: bool = False  # others read these blocks too
+    steps: tuple[Step, ...] = ()
+
+    def then(self, step: Step) -> "Pipe":
+        return replace(self, steps=(*self.steps, step))
+
+    def __iter__(self) -> Iterator[Any]:
+        records: Iterable[Any] = self._run(None)
+        return iter(records)
+
+    def fold(self, fold: Fold) -> dict[Any, Any]:
+        return self._run(fold)  # type: ignore[no-any-return]
+
+    def count(self) -> int:
+        return sum(1 for _ in self) if self.steps else count_records(self.blocks)
+
+    def gather(self) -> Partition:
+        """The records, in blocks that are the caller's own."""
+        return [RecordBlock(list(self))] if self.steps else list(self._own_blocks())
+
+    def _own_blocks(self) -> Iterable[Block]:
+        return (block.detached() for block in self.blocks) if self.shared else self.blocks
+
+    def _run(self, fold: Fold | None) -> Any:
+        records: Iterable[Any] = chain.from_iterable(slices(self._own_blocks()))
+        fusible: list[Step] = []
+        for step in self.steps:
+            if fusible and (step.kind == "partition" or len(fusible) == MAX_STEPS):
+                records, fusible = run_fused(records, fusible, None, self._locate), []
+            if step.kind == "partition":
+                records = _map_partition(step.function, records)
+            else:
+                fusible.append(step)
+        return run_fused(records, fusible, fold, self._locate) if fusible or fold else records
+
+    def _locate(self, record: Any) -> str:
+        for block in self.blocks:
+            if isinstance(block, TextBlock) and isinstance(record, str) and record in block:
+                return (
+                    f" (from line {block.first_line + list(block).index(record)} of {block.source})"
+                )
+        return ""
+
+
+def _map_partition(function: UserFunction, records: Iterable[Any]) -> Iterator[Any]:
+    try:
+        yield from function.call(iter(records))
+    except Exception as error:
+        function.site.blame(error)
+        raise
+
+
+# What a worker keeps for one partition from task to task, by the key of the operator that owns it.
+Shelf: TypeAlias = dict[str, Any]
+Ending: TypeAlias = Callable[[Pipe, Shelf], R]
+
+
+@dataclass(frozen=True, slots=True)
+class Task(Generic[R]):
+    pipe: Pipe
+    ending: Ending[R]
+
+    def run(self, shelf: Shelf) -> R:
+        return self.ending(self.pipe, shelf)
+
+
+class Executor(Protocol):
+    """Places tasks and moves their bytes. It knows nothing about operators."""
+
+    parallelism: int
+
+    def run(self, tasks: Sequence[Task[R]]) -> list[R]:
+        """Run a stage and block for its results. Task n of every stage gets the same shelf."""

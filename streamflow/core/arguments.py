@@ -1,0 +1,53 @@
+"""Argument checks, so that a mistake fails on the line that makes it."""
+
+import inspect
+import math
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any, TypeAlias
+
+Duration: TypeAlias = float | timedelta
+
+
+def seconds(name: str, duration: Duration, *, least: float = 0.001) -> float:
+    if isinstance(duration, timedelta):
+        duration = duration.total_seconds()
+    if isinstance(duration, bool) or not isinstance(duration, int | float):
+        raise TypeError(f"{name} must be a number of seconds or a timedelta, not {duration!r}")
+    if not least <= duration < math.inf:
+        raise ValueError(f"{name} must be finite and at least {least:g} s, not {duration!r}")
+    return duration
+
+
+def integer(name: str, value: int, *, least: int = 1, most: float = math.inf) -> int:
+    if isinstance(value, bool) or not isinstance(value, int):
+        raise TypeError(f"{name} must be an int, not {value!r}")
+    if not least <= value <= most:
+        allowed = f"at least {least}" if most == math.inf else f"from {least} to {most}"
+        raise ValueError(f"{name} must be {allowed}, not {value}")
+    return value
+
+
+def instance(name: str, value: object, kind: type, remedy: str = "") -> None:
+    if not isinstance(value, kind):
+        raise TypeError(f"{name} must be a {kind.__name__}, not {value!r}{remedy}")
+
+
+def is_async(function: Callable[..., Any]) -> bool:
+    return any(
+        inspect.iscoroutinefunction(candidate) or inspect.isasyncgenfunction(candidate)
+        for candidate in (function, type(function).__call__)
+    )
+
+
+def accepts(function: Callable[..., Any], count: int) -> bool:
+    """Whether `function` takes `count` positional arguments, as far as it tells."""
+    try:
+        signature = inspect.signature(function, follow_wrapped=False)
+    except ValueError:  # many built-ins have no signature
+        return True
+    try:
+        signature.bind(*range(count))
+    except TypeError:
+        return False
+    return True

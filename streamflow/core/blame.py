@@ -1,0 +1,91 @@
+"""User functions, and the notes that tie their exceptions to an operator, a batch and a record."""
+
+import inspect
+import reprlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from streamflow.core.arguments import accepts, is_async
+
+_NOTE = "streamflow: failed in "
+_NO_RECORD: Any = object()
+
+_short = reprlib.Repr()
+_short.maxstring = _short.maxother = 200
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    """Where in the user's program an operator was written."""
+
+    operator: str
+    file: str
+    line: int
+
+    @classmethod
+    def of_caller(cls, operator: str) -> "Site":
+        frame = inspect.currentframe()
+        assert frame is not None
+        while frame.f_back and frame.f_globals.get("__name__", "").startswith("streamflow."):
+            frame = frame.f_back
+        return cls(operator, frame.f_code.co_filename, frame.f_lineno)
+
+    def __str__(self) -> str:
+        return f"{self.operator}() at {self.file}:{self.line}"
+
+    def blame(self, error: BaseException, record: Any = _NO_RECORD, detail: str = "") -> None:
+        """Add a note to `error`, which the caller then re-raises. The innermost operator wins."""
+        if any(note.startswith(_NOTE) for note in getattr(error, "__notes__", ())):
+            return
+        on_record = "" if record is _NO_RECORD else f", on record {_short.repr(record)}"
+        note = f"{_NOTE}{self}{on_record}{detail}"
+        if isinstance(error, StopIteration | StopAsyncIteration):
+            # Passed on as they are, these would end a loop as if all were well.
+            substitute = RuntimeError(f"the function raised {type(error).__name__}")
+            substitute.add_note(note)
+            raise substitute from error
+        error.add_note(note)
+
+
+def blame_batch(error: BaseException, batch: str) -> None:
+    """Name the batch in the notes of `error`. Stages do not know which batch they serve."""
+    notes: list[str] = getattr(error, "__notes__", [])
+    named = [note.replace(_NOTE, f"streamflow: {batch} failed in ", 1) for note in notes]
+    if named == notes:
+        error.add_note(f"streamflow: {batch} failed")
+    else:
+        notes[:] = named
+
+
+@dataclass(frozen=True, slots=True)
+class UserFunction:
+    call: Callable[..., Any]
+    site: Site
+
+
+def user_function(operator: str, function: Callable[..., Any], *parameters: str) -> UserFunction:
+    """Check that `function` is a plain function of the named `parameters`."""
+    shape = f"{operator}() needs a function of ({', '.join(parameters)})"
+    if not callable(function):
+        raise TypeError(f"{shape}, not {_short.repr(function)}")
+    if is_async(function):
+        raise TypeError(
+            f"{operator}() runs off the event loop and cannot await {_name(function)}. Pass a "
+            "plain function, and do the awaiting in an async foreachRDD or an `async for` "
+            "(mapAsync, which awaits for each record, is planned)."
+        )
+    if not accepts(function, len(parameters)):
+        raise TypeError(f"{shape}, but {_name(function)} takes {inspect.signature(function)}")
+    return UserFunction(function, Site.of_caller(operator))
+
+
+def wants_time(operator: str, function: Callable[..., Any]) -> bool:
+    """Whether a per-batch callback is of `(time, rdd)` rather than of `(rdd)`."""
+    if not callable(function) or not (accepts(function, 1) or accepts(function, 2)):
+        raise TypeError(f"{operator}() needs a function of (rdd) or (time, rdd), not {function!r}")
+    return not accepts(function, 1)
+
+
+def _name(function: Callable[..., Any]) -> str:
+    return getattr(function, "__name__", repr(function))

@@ -1,0 +1,93 @@
+"""Blocks: the runs of records that sources produce, stages pass on and windows keep."""
+
+from abc import abstractmethod
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from streamflow.core.lanes import slices
+from streamflow.core.values import are_immutable, copy_value
+
+
+class Block(Collection[Any]):
+    """Records that are never added to or removed."""
+
+    @abstractmethod
+    def detached(self) -> "Block":
+        """The same records, safe to change: this very block if none of them can be changed."""
+
+    def __contains__(self, record: object) -> bool:
+        return record in iter(self)
+
+
+Partition: TypeAlias = list[Block]
+
+
+@dataclass(eq=False)
+class TextBlock(Block):
+    """Whole lines of valid UTF-8, each with its line end, undecoded until they are read."""
+
+    data: bytes
+    count: int
+    source: str  # a file's path, or a connection's address
+    first_line: int
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __iter__(self) -> Iterator[str]:
+        text = self.data.decode()
+        if "\r" in text:
+            text = text.replace("\r\n", "\n")
+        lines = text.split("\n")
+        lines.pop()
+        return iter(lines)
+
+    def detached(self) -> Block:
+        return self
+
+
+@dataclass(eq=False)
+class RecordBlock(Block):
+    records: list[Any]
+    immutable: bool = field(default=False, init=False)  # once known, so it is checked only once
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.records)
+
+    def detached(self) -> "RecordBlock":
+        if self.immutable or all(are_immutable(list(part)) for part in slices([self.records])):
+            self.immutable = True
+            return self
+        copies: list[Any] = []
+        for part in slices([self.records]):
+            copies += copy_value(list(part))
+        return RecordBlock(copies)
+
+
+@dataclass(eq=False)
+class PairBlock(Block):
+    """(key, value) records as two columns, so that no tuple exists until someone reads it."""
+
+    keys: list[Any]
+    values: RecordBlock
+
+    @classmethod
+    def of(cls, pairs: dict[Any, Any]) -> "PairBlock":
+        return cls(list(pairs), RecordBlock(list(pairs.values())))
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __iter__(self) -> Iterator[tuple[Any, Any]]:
+        return zip(self.keys, self.values, strict=True)
+
+    def detached(self) -> Block:
+        return PairBlock(self.keys, self.values.detached())
+
+
+def count_records(blocks: Partition) -> int:
+    return sum(map(len, blocks))

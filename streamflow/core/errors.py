@@ -1,0 +1,21 @@
+"""The errors that streamflow raises itself. A user function's exception is never wrapped."""
+
+
+class StreamingError(RuntimeError):
+    """A job was used in a way that cannot work, or could not go on."""
+
+
+class BadLineError(StreamingError):
+    """A line of a file is over the length limit, or is not text in the file's encoding."""
+
+
+class CheckpointError(StreamingError):
+    """A checkpoint cannot be read or written, or does not fit the job."""
+
+
+class DrainTimeoutError(StreamingError):
+    """A stopping job missed its deadline."""
+
+    def __init__(self, message: str, records_left: int = 0) -> None:
+        super().__init__(message)
+        self.records_left = records_left

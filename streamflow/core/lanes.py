@@ -1,0 +1,137 @@
+"""Threads for user code and other blocking work, paced so that the event loop stays responsive."""
+
+import asyncio
+import contextvars
+import threading
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator
+from concurrent.futures import Executor, Future
+from functools import partial
+from itertools import chain, islice
+from queue import SimpleQueue
+from typing import Any, ParamSpec, Self, TypeVar
+
+import anyio
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_SLICE_SECONDS = 0.0003
+_WAKE_UP_NS = 1500  # below the CPU time that waking a thread costs, above the clocks' jitter
+
+
+class _Abandoned(BaseException):
+    """Unwinds work whose result nobody waits for any more."""
+
+
+class _LaneThread(threading.Thread):
+    abandoned = False
+    _slice_began = 0.0
+    _others_cpu = 0
+
+    def give_way(self, now: float) -> None:
+        if self.abandoned:
+            raise _Abandoned
+        if now - self._slice_began < _SLICE_SECONDS / 2:
+            return
+        # Only sleeping hands the GIL over, and the shortest sleep costs a sixth of a slice. A
+        # thread that waits for the GIL has just used some CPU, so sleep only if another one has.
+        others_cpu = time.process_time_ns() - time.thread_time_ns()
+        if others_cpu - self._others_cpu > _WAKE_UP_NS:
+            time.sleep(0)
+        self._others_cpu = others_cpu
+        self._slice_began = time.perf_counter()
+
+
+class Lane(Executor):
+    """One thread that runs calls in order, and ends with its `async with` block.
+
+    Shared pools will not do: their threads outlive the job, and a stuck user function in one
+    would keep the process from exiting.
+    """
+
+    def __init__(self, name: str) -> None:
+        self._calls: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()
+        self.thread = _LaneThread(target=self._serve, name=f"streamflow-{name}", daemon=True)
+
+    async def __aenter__(self) -> Self:
+        self.thread.start()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self.thread.abandoned = True
+        self._calls.put(None)
+        # A user function cannot be interrupted. If one is running, the thread ends after it.
+        with anyio.move_on_after(0.25, shield=True):
+            while self.thread.is_alive():  # noqa: ASYNC110 - a thread's end cannot be awaited
+                await anyio.sleep(0.001)
+
+    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        future: Future[T] = Future()
+        self._calls.put((future, partial(fn, *args, **kwargs)))
+        return future
+
+    async def run(self, function: Callable[..., T], *args: Any) -> T:
+        """Call `function` on the thread. Cancelling stops the waiting, not the call."""
+        call = self.submit(contextvars.copy_context().run, _outcome, function, args)
+        result, error = await asyncio.wrap_future(call)
+        if error is not None:
+            raise error
+        return result  # type: ignore[no-any-return]
+
+    def _serve(self) -> None:
+        while (item := self._calls.get()) is not None:
+            _fulfil(*item)
+            del item  # or an idle thread would keep the last batch alive
+
+
+def _fulfil(future: Future[Any], call: Callable[[], Any]) -> None:
+    if future.set_running_or_notify_cancel():
+        try:
+            future.set_result(call())
+        except BaseException as error:
+            future.set_exception(error)
+
+
+def _outcome(function: Callable[..., Any], args: Any) -> tuple[Any, BaseException | None]:
+    # Errors travel as values, because asyncio rebuilds some (TimeoutError) without their notes.
+    try:
+        return function(*args), None
+    except BaseException as error:
+        return None, error
+
+
+async def run_in_thread(function: Callable[..., T], *args: Any) -> T:
+    """Call `function` on a lane of its own."""
+    async with Lane("call") as lane:
+        return await lane.run(function, *args)
+
+
+def slices(collections: Iterable[Collection[T]]) -> Iterator[Iterable[T]]:
+    """Cut `collections` into slices that take the caller about 0.3 ms each.
+
+    On a lane, other threads get the GIL between slices. Use up each slice before taking the next.
+    """
+    thread = threading.current_thread()
+    size = 16
+    for collection in collections:
+        items, left = iter(collection), len(collection)
+        while left:
+            count = min(size, left)
+            left -= count
+            began = time.perf_counter()
+            yield islice(items, count)
+            ended = time.perf_counter()
+            fitting = int(count * _SLICE_SECONDS / (ended - began + 1e-9))
+            size = max(1, min(fitting, max(size, 4 * count)))
+            if isinstance(thread, _LaneThread):
+                thread.give_way(ended)
+
+
+def paced(*collections: Collection[T]) -> Iterator[T]:
+    """Iterate over `collections` in `slices`."""
+    return chain.from_iterable(slices(collections))
+
+
+def on_lane() -> bool:
+    return isinstance(threading.current_thread(), _LaneThread)

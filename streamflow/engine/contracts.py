@@ -1,0 +1,120 @@
+"""What a receiver, a replayable source and a sink must do. The built-in ones use nothing more."""
+
+from __future__ import annotations
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+if TYPE_CHECKING:
+    from streamflow.core.blocks import Block
+    from streamflow.engine.intake import Intake
+    from streamflow.rdd import Batch
+
+T = TypeVar("T")
+
+log = logging.getLogger("streamflow")
+
+
+class _Connector:
+    async def open(self) -> None:
+        """Acquire resources at each start of the job. An error here fails the start."""
+
+    async def close(self) -> None:
+        """Release them, however the job ends. It is not cancelled, so it must be quick."""
+
+
+class Receiver(_Connector, ABC, Generic[T]):
+    """A source that pushes records, and cannot give them a second time."""
+
+    @abstractmethod
+    async def receive(self, intake: Intake[T]) -> None:
+        """Push records until there are no more. Cancelled when the job stops.
+
+        If it raises, the job processes what it has accepted, and then fails with that error.
+        """
+
+    async def receive_available(self, intake: Intake[T]) -> None:
+        """Push only what has arrived already, and return.
+
+        Called when a stop has cancelled `receive`, and in its place by `run(availableNow=True)`.
+        """
+        if not intake.stopping:
+            log.warning("%s holds no records to run availableNow on", intake.source)
+
+    def committed(self, count: int) -> None:
+        """The next `count` records, in the order they were pushed, are fully processed."""
+
+
+class Source(_Connector, ABC, Generic[T]):
+    """A source that can be read again from a position.
+
+    A position is any value that pickles and compares with `==`. The job keeps one for each
+    partition, and forgets it once the partition is no longer listed.
+    """
+
+    bounded = False
+    """The source has ended once every listed partition has been read to its end."""
+
+    skip_existing = False
+    """On the job's very first start, begin at the ends that are listed then."""
+
+    partitions_per_batch: int | None = None
+    """How many partitions one batch may read from."""
+
+    blocks_are_partitions = False
+    """Each block that `read` returns becomes one partition of the batch's RDD."""
+
+    @abstractmethod
+    async def partitions(self, final: bool) -> Mapping[str, Any]:
+        """Each partition's name and end position, in the order to read them.
+
+        With `final`, the job will not ask again: count in a record that might yet grow.
+        """
+
+    @abstractmethod
+    async def read(
+        self, partition: str, start: Any, end: Any, limit: int
+    ) -> tuple[Sequence[T] | Sequence[Block], Any]:
+        """Records from `start` (`None` at first) towards `end`, and the position after them.
+
+        Stop at about `limit` bytes, or sooner; a batch reads each partition once. To replay a
+        batch, `end` is a position that this method returned, and the records must be the same.
+        """
+
+    def holds_back(self, position: Any) -> bool:
+        """Whether reading stopped at `position` only because the next record might yet grow.
+
+        A job without a checkpoint reads such a partition once more when it stops.
+        """
+        return False
+
+
+@dataclass(frozen=True, slots=True)
+class SinkSession:
+    """A batch is identified for good by `job_id`, `name` and its `batchId`."""
+
+    job_id: str
+    name: str
+    run_sync: Callable[..., Awaitable[Any]]
+    """`await run_sync(function, *args)` makes a call on the job's thread, off the event loop."""
+
+
+class Sink(ABC, Generic[T]):
+    """An output. Every sink stages a batch, then every sink commits it, then the job does."""
+
+    async def open(self, session: SinkSession) -> int | None:
+        """Get ready. A sink that records what it has committed returns the last such batch id."""
+        return None
+
+    @abstractmethod
+    async def stage(self, batch: Batch[T]) -> None:
+        """Do the work, where possible without showing it yet."""
+
+    async def commit(self, batch_id: int) -> None:
+        """Show what was staged. After a crash the same batch comes again: that must be harmless."""
+
+    async def close(self) -> None:
+        """Release resources, however the job ends. It is not cancelled, so it must be quick."""

@@ -1,0 +1,108 @@
+"""The life of a batch: cut, plan, compute, stage, commit."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from streamflow.compute.graph import Graph
+from streamflow.core.blame import blame_batch
+from streamflow.core.blocks import count_records
+from streamflow.core.lanes import Lane
+from streamflow.engine import events
+from streamflow.engine.feed import Cut, Feed
+from streamflow.engine.journal import BatchPlan, Journal, Progress
+from streamflow.engine.program import Output, Program
+from streamflow.engine.schedule import Schedule
+from streamflow.rdd import Batch
+
+
+class ConsumerAbsent(Exception):
+    """Raised by an output: the host is leaving, and nobody is there to take the batch."""
+
+
+@dataclass
+class Cycle:
+    program: Program
+    outputs: list[Output]
+    feeds: dict[str, Feed]
+    graph: Graph
+    schedule: Schedule
+    journal: Journal
+    bus: events.Bus
+    lane: Lane
+    progress: Progress
+
+    async def run(self, unfinished: BatchPlan | None) -> None:
+        """Run batches until none is left to run."""
+        if unfinished:
+            await self._replay(unfinished)
+        while (tick := await self.schedule.next_tick(self.progress)) is not None:
+            await self._cut(tick)
+            await self.bus.caught_up()
+
+    async def _replay(self, plan: BatchPlan) -> None:
+        cuts = {
+            id_: await feed.replay(plan.ends[id_]) if id_ in plan.ends else Cut()
+            for id_, feed in self.feeds.items()
+        }
+        await self._run_batch(plan, cuts)
+
+    async def _cut(self, tick: int) -> None:
+        cuts = {}
+        for id_, feed in self.feeds.items():
+            horizon = self.schedule.input_horizon(tick, feed)
+            cuts[id_] = Cut() if horizon is None else await feed.cut(horizon)
+        ends = {id_: cut.end for id_, cut in cuts.items() if cut.end is not None}
+        if ends or self.schedule.runs_without_input(tick, self.progress):
+            await self._run_batch(BatchPlan(self.progress.batches, tick, ends), cuts)
+
+    async def _run_batch(self, plan: BatchPlan, cuts: dict[str, Cut]) -> None:
+        records = {id_: count_records(cut.blocks) for id_, cut in cuts.items()}
+        info = events.BatchInfo(plan.batch_id, self.progress.grid.time(plan.tick), records)
+        try:
+            self.bus.emit(events.BatchSubmitted(info))
+            await self.journal.plan(plan)
+            began = self.program.clock.now()
+            self.bus.emit(events.BatchStarted(info))
+            batches = await self._compute(plan.tick, info, cuts)
+            for output, batch in batches:
+                self.bus.emit(events.OutputOperationStarted(info, output.name))
+                await output.sink.stage(batch)
+            for output, _ in batches:
+                await output.sink.commit(plan.batch_id)
+                self.bus.emit(events.OutputOperationCompleted(info, output.name))
+            await self._commit(plan, cuts)
+            self.bus.emit(events.BatchCompleted(info, self.program.clock.now() - began))
+        except Exception as error:
+            blame_batch(error, f"batch {info.batch_id} ({info.time})")
+            raise
+
+    async def _compute(
+        self, tick: int, info: events.BatchInfo, cuts: dict[str, Cut]
+    ) -> list[tuple[Output, Batch[Any]]]:
+        context = self.program.context
+        outputs = list(self.outputs)  # a live reader may join meanwhile
+        inputs = {id_: cut.partitions(context.defaultParallelism) for id_, cut in cuts.items()}
+        wanted = [output.stream for output in outputs]
+        results = await self.lane.run(self.graph.compute, tick, info.time, inputs, wanted)
+        return [
+            (output, Batch(context, partitions, info.batch_id, info.time))
+            for output, partitions in zip(outputs, results, strict=True)
+            if partitions is not None
+        ]
+
+    async def _commit(self, plan: BatchPlan, cuts: dict[str, Cut]) -> None:
+        progress = replace(
+            self.progress,
+            batches=plan.batch_id + 1,
+            tick=plan.tick,
+            last_input_tick=plan.tick if plan.ends else self.progress.last_input_tick,
+            positions=self.progress.positions | plan.ends,
+        )
+        if self.journal.durable:
+            whole = [id_ for id_ in self.graph.stateful if self.journal.needs_whole_state(id_)]
+            await self.journal.commit(progress, await self.lane.run(self.graph.save, whole), whole)
+        if self.graph.stateful:
+            await self.lane.run(self.graph.commit)
+        self.progress = progress
+        for id_, feed in self.feeds.items():
+            feed.commit(cuts[id_])

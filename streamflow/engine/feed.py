@@ -1,0 +1,57 @@
+"""A running source, as the batch cycle sees it."""
+
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from streamflow.core.blocks import Block, Partition, TextBlock
+from streamflow.engine.status import SourceStatus
+
+# Added to an object's own size, for its place in a list and for what it refers to.
+OBJECT_ALLOWANCE = 128
+
+
+def weigh(block: Block) -> int:
+    """About how many bytes `block` keeps in memory."""
+    if isinstance(block, TextBlock):
+        return len(block.data) + 2 * OBJECT_ALLOWANCE
+    return len(block) * 2 * OBJECT_ALLOWANCE
+
+
+@dataclass(frozen=True, slots=True)
+class Cut:
+    """One source's share of a batch."""
+
+    blocks: list[Block] = field(default_factory=list)
+    end: Any = None  # the source's position after it; `None` if that has not moved
+    blocks_are_partitions: bool = False
+
+    def partitions(self, count: int) -> list[Partition]:
+        """The blocks in runs, so that the partitions in order have the records in order."""
+        if self.blocks_are_partitions and self.blocks:
+            return [[block] for block in self.blocks]
+        ends = [len(self.blocks) * index // count for index in range(count + 1)]
+        return [self.blocks[ends[index] : ends[index + 1]] for index in range(count)]
+
+
+class Feed(Protocol):
+    status: SourceStatus
+    position: Any  # as committed
+    stopping: bool
+
+    async def open(self) -> None: ...
+
+    async def close(self) -> None: ...
+
+    def stop(self) -> None:
+        """Take nothing new."""
+
+    def next_input_tick(self) -> int | None:
+        """The first tick for which input is known to wait."""
+
+    async def cut(self, tick: float) -> Cut:
+        """What waits for `tick`, up to the size of a batch."""
+
+    async def replay(self, end: Any) -> Cut:
+        """The cut that ended at `end` in an earlier run."""
+
+    def commit(self, cut: Cut) -> None: ...

@@ -1,0 +1,108 @@
+"""The feed of a receiver: runs it, logs what it pushes, and cuts that into batches."""
+
+from typing import Any
+
+import anyio
+
+from streamflow.core.blocks import count_records
+from streamflow.engine.buffer import Buffer
+from streamflow.engine.contracts import Receiver
+from streamflow.engine.events import Bus, ReceiverError, ReceiverStarted, ReceiverStopped
+from streamflow.engine.feed import Cut
+from streamflow.engine.intake import Intake
+from streamflow.engine.journal import Journal
+from streamflow.engine.program import Program
+
+
+class Inbox:
+    def __init__(
+        self,
+        id_: str,
+        receiver: Receiver[Any],
+        buffer: Buffer,
+        program: Program,
+        journal: Journal,
+        bus: Bus,
+    ) -> None:
+        self._receiver = receiver
+        self._journal = journal
+        self._logged = buffer.end
+        self._receiving = anyio.CancelScope()
+        self.id = id_
+        self.buffer = buffer
+        self.bus = bus
+        self.clock = program.clock
+        self.changed = program.changed
+        self.status = buffer.status
+        self.position = buffer.first
+        self.stopping = False
+
+    async def open(self) -> None:
+        await self._receiver.open()
+
+    async def close(self) -> None:
+        try:
+            await self._write_log()
+        finally:
+            await self._receiver.close()
+
+    async def receive(self, available_now: bool) -> Exception | None:
+        """Run the receiver to its end, and return the error that ended it, if one did."""
+        intake: Intake[Any] = Intake(self)
+        receiver = self._receiver
+        self.bus.emit(ReceiverStarted(self.id))
+        try:
+            with self._receiving:
+                await (receiver.receive_available if available_now else receiver.receive)(intake)
+            if self._receiving.cancelled_caught and not available_now:
+                await receiver.receive_available(intake)
+        except Exception as error:
+            error.add_note(f"streamflow: the source {self.id} failed")
+            self.status.error = error
+            self.bus.emit(ReceiverError(self.id, error))
+            return error
+        finally:
+            self.status.ended = True
+            self.bus.emit(ReceiverStopped(self.id))
+            self.changed.notify()
+        return None
+
+    async def keep_logging(self) -> None:
+        """Whatever arrives during one write shares the next."""
+        while True:
+            await self.changed.until(lambda: self._logged < self.buffer.end)
+            await self._write_log()
+
+    async def logged(self) -> None:
+        if self._journal.durable:
+            end = self.buffer.end
+            await self.changed.until(lambda: self._logged >= end)
+
+    def stop(self) -> None:
+        self.stopping = True
+        self._receiving.cancel()
+
+    def next_input_tick(self) -> int | None:
+        return self.buffer.oldest_tick()
+
+    async def cut(self, tick: float) -> Cut:
+        end = self.buffer.end_of_batch(tick)
+        if end == self.position:
+            return Cut()
+        await self.logged()
+        return await self.replay(end)
+
+    async def replay(self, end: int) -> Cut:
+        return Cut(self.buffer.until(end), end)
+
+    def commit(self, cut: Cut) -> None:
+        if cut.end is not None:
+            self.position = cut.end
+            self.buffer.release(cut.end)
+            self._receiver.committed(count_records(cut.blocks))
+
+    async def _write_log(self) -> None:
+        if self._journal.durable and (arrivals := self.buffer.since(self._logged)):
+            await self._journal.log(self.id, self._logged, arrivals)
+            self._logged += len(arrivals)
+            self.changed.notify()

@@ -1,0 +1,104 @@
+"""Which tick runs next, and when."""
+
+import math
+from collections.abc import Collection
+
+from streamflow.compute.graph import Graph
+from streamflow.engine.feed import Feed
+from streamflow.engine.inbox import Inbox
+from streamflow.engine.journal import Progress
+from streamflow.engine.program import Program
+from streamflow.engine.ticker import Ticker
+
+
+class Schedule:
+    """A live job runs every tick as the clock reaches it. One that is working off what is left
+    (stopping, out of input, or `availableNow`) waits for no tick and runs only those it needs.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        ticker: Ticker,
+        graph: Graph,
+        feeds: Collection[Feed],
+        available_now: bool,
+        flushes_windows: bool,
+    ) -> None:
+        self._changed = program.changed
+        self._max_lag = math.ceil(program.max_lag / program.interval)
+        self._ticker = ticker
+        self._graph = graph
+        self._feeds = feeds
+        self._inboxes = [feed for feed in feeds if isinstance(feed, Inbox)]
+        self._available_now = available_now
+        self._flushes_windows = flushes_windows
+
+    def is_live(self) -> bool:
+        return not self._available_now and any(
+            not (feed.stopping or feed.status.ended) for feed in self._feeds
+        )
+
+    async def next_tick(self, progress: Progress) -> int | None:
+        """Wait until a batch is due, and return its tick; or `None` when the job is done."""
+        if self.is_live():
+            tick = self._next_live_tick(progress)
+            await self._changed.until(lambda: self._ticker.reached >= tick or not self.is_live())
+            if self.is_live():
+                return tick
+        await self._changed.until(self._nothing_to_wait_for)
+        if self._next_input_tick(progress) is not None:
+            return progress.tick + 1 if self._available_now else self._next_needed_tick(progress)
+        return self._next_flush_tick(progress)
+
+    def input_horizon(self, tick: int, feed: Feed) -> float | None:
+        """Up to which tick of arrival the batch at `tick` takes from `feed`; `None` for nothing."""
+        if self._available_now:
+            return math.inf
+        # What a source holds now does not belong in the windows of the time when the job was down.
+        return tick if isinstance(feed, Inbox) or tick >= self._ticker.first else None
+
+    def runs_without_input(self, tick: int, progress: Progress) -> bool:
+        if self.is_live():
+            return True
+        if self._next_input_tick(progress) is None:
+            return tick == self._next_flush_tick(progress)
+        return not self._available_now and tick == self._next_window_tick(progress)
+
+    def _nothing_to_wait_for(self) -> bool:
+        inboxes = self._inboxes
+        return all(i.status.ended for i in inboxes) or any(
+            i.buffer.has_full_batch() for i in inboxes
+        )
+
+    def _next_live_tick(self, progress: Progress) -> int:
+        following = progress.tick + 1
+        if following < self._ticker.first:
+            caught_up = self._ticker.first
+        elif following < self._ticker.reached - self._max_lag:
+            caught_up = self._ticker.reached
+        else:
+            return following
+        return min(caught_up, self._next_needed_tick(progress) or caught_up)
+
+    def _next_needed_tick(self, progress: Progress) -> int | None:
+        return _earliest([self._next_input_tick(progress), self._next_window_tick(progress)])
+
+    def _next_input_tick(self, progress: Progress) -> int | None:
+        tick = _earliest([feed.next_input_tick() for feed in self._feeds])
+        return None if tick is None else max(tick, progress.tick + 1)
+
+    def _next_window_tick(self, progress: Progress) -> int | None:
+        if progress.last_input_tick is None:
+            return None
+        return self._graph.next_window_tick(progress.tick, progress.last_input_tick)
+
+    def _next_flush_tick(self, progress: Progress) -> int | None:
+        tick = self._next_window_tick(progress) if self._flushes_windows else None
+        return (
+            tick if tick and tick <= self._graph.flush_tick(progress.last_input_tick or 0) else None
+        )
+
+
+def _earliest(ticks: list[int | None]) -> int | None:
+    return min((tick for tick in ticks if tick is not None), default=None)

@@ -1,0 +1,1 @@
+"""Each algorithm, written once for RDDs, DStreams and every executor."""

@@ -1,0 +1,51 @@
+"""An operator's handle on the objects that it keeps on the executor, one for each partition."""
+
+from collections.abc import Callable
+from functools import partial
+from itertools import count
+from typing import Any, Generic, TypeVar
+
+from streamflow.compute.scheduler import Scheduler
+from streamflow.compute.task import Pipe, Shelf
+
+S = TypeVar("S")
+R = TypeVar("R")
+
+_keys = count()  # jobs may share an executor, and their operators' ids
+
+
+class Shelved(Generic[S]):
+    def __init__(self, scheduler: Scheduler, partition_count: int) -> None:
+        self._scheduler = scheduler
+        self._key = str(next(_keys))
+        self._no_input = [Pipe([])] * partition_count
+
+    def create(self, make: Callable[[Pipe], S], pipes: list[Pipe] | None = None) -> None:
+        self._scheduler.run(pipes or self._no_input, partial(_create, self._key, make))
+
+    def feed(self, pipes: list[Pipe], method: Callable[..., R], *args: Any) -> list[R]:
+        """Call `method(shelved, pipe, *args)` for each partition."""
+        return self._scheduler.run(pipes, partial(_feed, self._key, method, args))
+
+    def call(self, method: Callable[..., R], *args: Any) -> list[R]:
+        """Call `method(shelved, *args)` for each partition."""
+        return self._scheduler.run(self._no_input, partial(_call, self._key, method, args))
+
+    def drop(self) -> None:
+        self._scheduler.run(self._no_input, partial(_drop, self._key))
+
+
+def _create(key: str, make: Callable[[Pipe], Any], pipe: Pipe, shelf: Shelf) -> None:
+    shelf[key] = make(pipe)
+
+
+def _feed(key: str, method: Callable[..., R], args: Any, pipe: Pipe, shelf: Shelf) -> R:
+    return method(shelf[key], pipe, *args)
+
+
+def _call(key: str, method: Callable[..., R], args: Any, _: Pipe, shelf: Shelf) -> R:
+    return method(shelf[key], *args)
+
+
+def _drop(key: str, _: Pipe, shelf: Shelf) -> None:
+    shelf.pop(key, None)

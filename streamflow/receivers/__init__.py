@@ -1,0 +1,7 @@
+"""The built-in sources, and what it takes to write one's own."""
+
+from streamflow.core.lines import LineCutter
+from streamflow.engine.contracts import Receiver, Source
+from streamflow.engine.intake import Intake
+
+__all__ = ["Intake", "LineCutter", "Receiver", "Source"]

@@ -1,0 +1,90 @@
+"""Sources inside the process: an asyncio queue, an async iterable, a list of batches."""
+
+import asyncio
+from collections.abc import AsyncIterable, Mapping, Sequence
+from typing import TypeVar
+
+from streamflow.core.blocks import Block, RecordBlock
+from streamflow.core.lanes import Lane
+from streamflow.engine.contracts import Receiver, Source
+from streamflow.engine.intake import Intake
+from streamflow.rdd import RDD
+
+T = TypeVar("T")
+
+# What `Queue.get` raises after `Queue.shutdown`, from Python 3.13 on.
+_SHUT_DOWN = getattr(asyncio, "QueueShutDown", ())
+
+
+class QueueReceiver(Receiver[T]):
+    def __init__(self, queue: asyncio.Queue[T]) -> None:
+        self._queue = queue
+        self._unfinished = 0
+
+    async def receive(self, intake: Intake[T]) -> None:
+        try:
+            while True:
+                record = await self._queue.get()
+                self._unfinished += 1
+                await intake.push(record)
+        except _SHUT_DOWN:
+            return
+
+    async def receive_available(self, intake: Intake[T]) -> None:
+        for _ in range(self._queue.qsize()):
+            if self._queue.empty():
+                return
+            self._unfinished += 1
+            await intake.push(self._queue.get_nowait())
+
+    def committed(self, count: int) -> None:
+        # Records recovered from a checkpoint may have come from another process's queue.
+        for _ in range(min(count, self._unfinished)):
+            self._queue.task_done()
+            self._unfinished -= 1
+
+
+class IterableReceiver(Receiver[T]):
+    def __init__(self, iterable: AsyncIterable[T]) -> None:
+        self._iterable = iterable
+
+    async def receive(self, intake: Intake[T]) -> None:
+        async for record in self._iterable:
+            await intake.push(record)
+
+    async def receive_available(self, intake: Intake[T]) -> None:
+        # An iterable cannot tell what it holds now, so availableNow takes all that it yields.
+        if not intake.stopping:
+            await self.receive(intake)
+
+
+class ListSource(Source[T]):
+    """One RDD for each batch, and then `default` for ever, if there is one."""
+
+    blocks_are_partitions = True
+
+    def __init__(self, rdds: list[RDD[T]], default: RDD[T] | None) -> None:
+        self._rdds = rdds
+        self._default = default
+        self.bounded = default is None
+
+    async def open(self) -> None:
+        self._lane = await Lane("queue").__aenter__()
+
+    async def close(self) -> None:
+        await self._lane.__aexit__()
+
+    async def partitions(self, final: bool) -> Mapping[str, int]:
+        if self._default is None or final:
+            return {"queue": len(self._rdds)} if self._rdds else {}
+        return {"queue": -1}  # an end that is never reached
+
+    async def read(
+        self, partition: str, start: int | None, end: int, limit: int
+    ) -> tuple[Sequence[Block], int]:
+        index = start or 0
+        rdd = self._rdds[index] if index < len(self._rdds) else self._default
+        if rdd is None or 0 <= end <= index:
+            return [], index
+        partitions = await self._lane.run(rdd.glom().collect)
+        return [RecordBlock(records) for records in partitions], index + 1

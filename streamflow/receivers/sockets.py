@@ -1,0 +1,191 @@
+"""Lines from TCP: as a client that reconnects, or as a server for many clients.
+
+Both read bare non-blocking sockets. A stream or transport would hold bytes in a buffer of its
+own, which a stop would lose.
+"""
+
+import asyncio
+import socket
+from typing import Any
+
+import anyio
+
+from streamflow.core.lanes import run_in_thread
+from streamflow.core.lines import LineCutter
+from streamflow.engine.contracts import Receiver
+from streamflow.engine.intake import Intake
+
+_READ_BYTES = 256 * 1024
+_READS_AT_STOP = 64  # enough for both ends' socket buffers; a sender that goes on is cut off
+_CONNECT_SECONDS = 10
+_FIRST_RETRY_SECONDS = 0.1
+_LAST_RETRY_SECONDS = 2.0
+_BACKLOG = 1024
+
+
+class _Connection:
+    def __init__(self, sock: socket.socket, peer: str, limit: int, intake: Intake[str]) -> None:
+        sock.setblocking(False)
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        self._socket = sock
+        self._intake = intake
+        self._lines = LineCutter(peer, limit, intake.reject)
+        self.is_open = True
+        self.had_data = False
+
+    async def read_to_end(self) -> None:
+        while self.is_open:
+            await anyio.wait_readable(self._socket)
+            await self._read()
+
+    async def read_available(self) -> None:
+        for _ in range(_READS_AT_STOP):
+            if not (self.is_open and await self._read()):
+                break
+
+    def close(self, reason: str = "was cut off by the job's stop") -> None:
+        self._lines.drop_unfinished(reason)
+        self._socket.close()
+        self.is_open = False
+
+    async def _read(self) -> bool:
+        await self._intake.room()  # first, or every client could overshoot the bound by one read
+        try:
+            data = self._socket.recv(_READ_BYTES)
+        except BlockingIOError:
+            return False
+        except OSError as error:
+            self.close(f"was cut off: {error}")
+            return False
+        if data:
+            self.had_data = True
+            await self._intake.push_blocks(self._lines.feed(data))
+        else:
+            last_line = self._lines.finish()
+            self.close()
+            await self._intake.push_blocks(last_line)
+        return True
+
+
+class _SocketReceiver(Receiver[str]):
+    def __init__(self, host: str, port: int, max_line_bytes: int) -> None:
+        self._host = host
+        self._port = port
+        self._max_line_bytes = max_line_bytes
+        self._connections: dict[_Connection, None] = {}  # they outlive `receive`, for a last read
+
+    async def receive_available(self, intake: Intake[str]) -> None:
+        for connection in self._connections:
+            await connection.read_available()
+
+    async def close(self) -> None:
+        while self._connections:
+            self._connections.popitem()[0].close()
+
+    def _adopt(self, sock: socket.socket, peer: Any, intake: Intake[str]) -> _Connection:
+        connection = _Connection(sock, f"{peer[0]}:{peer[1]}", self._max_line_bytes, intake)
+        self._connections[connection] = None
+        return connection
+
+    async def _serve(self, connection: _Connection) -> None:
+        await connection.read_to_end()
+        del self._connections[connection]
+
+    async def _addresses(self) -> list[Any]:
+        return await run_in_thread(
+            socket.getaddrinfo, self._host, self._port, 0, socket.SOCK_STREAM
+        )
+
+
+class SocketClient(_SocketReceiver):
+    async def receive(self, intake: Intake[str]) -> None:
+        delay = _FIRST_RETRY_SECONDS
+        while True:
+            try:
+                sock = await self._connect()
+            except OSError as error:
+                where = f"{self._host}:{self._port}"
+                intake.report(ConnectionError(f"cannot connect to {where}, will retry: {error}"))
+            else:
+                intake.report(None)
+                connection = self._adopt(sock, (self._host, self._port), intake)
+                await self._serve(connection)
+                if connection.had_data:
+                    delay = _FIRST_RETRY_SECONDS
+            await intake.sleep(delay)
+            delay = min(2 * delay, _LAST_RETRY_SECONDS)
+
+    async def _connect(self) -> socket.socket:
+        *others, last = await self._addresses()
+        for address in others:
+            try:
+                return await _connect_to(address)
+            except OSError:
+                continue
+        return await _connect_to(last)
+
+
+async def _connect_to(address: Any) -> socket.socket:
+    sock = socket.socket(*address[:3])
+    try:
+        sock.setblocking(False)
+        with anyio.fail_after(_CONNECT_SECONDS):
+            await asyncio.get_running_loop().sock_connect(sock, address[4])
+    except BaseException:
+        sock.close()
+        raise
+    return sock
+
+
+class SocketServer(_SocketReceiver):
+    def __init__(self, host: str, port: int, max_line_bytes: int, max_connections: int) -> None:
+        super().__init__(host, port, max_line_bytes)
+        self._max_connections = max_connections
+        self.bound_port = port
+
+    async def open(self) -> None:
+        # For a name such as "localhost", IPv4 is what most clients try.
+        family, *_, address = min(await self._addresses(), key=lambda a: a[0] != socket.AF_INET)
+        self._listener = socket.create_server(address, family=family, backlog=_BACKLOG)
+        self._listener.setblocking(False)
+        self.bound_port = self._listener.getsockname()[1]
+
+    async def receive(self, intake: Intake[str]) -> None:
+        places = anyio.Semaphore(self._max_connections)
+
+        async def serve(connection: _Connection) -> None:
+            await self._serve(connection)
+            places.release()
+
+        async with anyio.create_task_group() as clients:
+            while True:
+                await places.acquire()
+                clients.start_soon(serve, await self._accept(intake))
+
+    async def receive_available(self, intake: Intake[str]) -> None:
+        await super().receive_available(intake)
+        for _ in range(_BACKLOG):  # these have connected, and may have sent and gone
+            try:
+                connection = self._adopt(*self._listener.accept(), intake)
+            except OSError:
+                break
+            await connection.read_available()
+            connection.close()
+
+    async def close(self) -> None:
+        self._listener.close()
+        await super().close()
+
+    async def _accept(self, intake: Intake[str]) -> _Connection:
+        while True:
+            await anyio.wait_readable(self._listener)
+            try:
+                accepted = self._listener.accept()
+            except (BlockingIOError, ConnectionAbortedError):
+                continue
+            except OSError as error:  # such as too many open files
+                intake.report(error)
+                await intake.sleep(_FIRST_RETRY_SECONDS)
+            else:
+                intake.report(None)
+                return self._adopt(*accepted, intake)

@@ -1,0 +1,259 @@
+"""Outputs that are read with `async for`."""
+
+import asyncio
+import logging
+import weakref
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+import anyio
+
+from streamflow.compute.streams import Stream, ancestry
+from streamflow.core.errors import StreamingError
+from streamflow.engine.contracts import Sink, SinkSession
+from streamflow.engine.cycle import ConsumerAbsent
+from streamflow.engine.job import Job
+from streamflow.engine.program import Output, Program
+from streamflow.rdd import Batch
+
+T = TypeVar("T")
+
+log = logging.getLogger("streamflow")
+
+# How long a job and its consumer, started as two tasks, wait for each other before they complain.
+MEETING_SECONDS = 1.0
+PATIENCE_SECONDS = 10.0
+
+
+class Results(Sink[T]):
+    """Every batch of a stream, for one consumer at a time. The job waits for that consumer.
+
+    Asking for a batch acknowledges the one before. Cancelling the wait for a batch loses nothing.
+    Iteration ends with the job, and raises the job's error if it failed.
+    """
+
+    def __init__(self, program: Program, late: bool = False) -> None:
+        self._program = program
+        self._changed = program.changed
+        self._offered: Batch[T] | None = None
+        self._holder: asyncio.Task[Any] | None = None  # has a batch, not yet acknowledged
+        self._consumer: asyncio.Task[Any] | None = None  # asked last, and has not left its loop
+        self._loop: object = None
+        self._waiting = False
+        self.late = late  # it joined a running job, and is no part of the program
+
+    def __aiter__(self) -> AsyncIterator[Batch[T]]:
+        return _Loop(partial(_ready, self))
+
+    def __anext__(self) -> Coroutine[Any, Any, Batch[T]]:
+        # Not `async def`: under `wait_for`, the body would run in a task other than the consumer's.
+        return self.next(asyncio.current_task(), None)
+
+    async def next(self, task: asyncio.Task[Any] | None, loop: object) -> Batch[T]:
+        if self._waiting or (self._holder and self._holder is not task and self._is_present()):
+            raise StreamingError(
+                "another task is reading these results; call results() once for each reader, "
+                "before the job starts, or use live()"
+            )
+        self._consumer, self._loop, self._waiting = task, loop, True
+        try:
+            job = await _job_of(self._program)
+            self._acknowledge(job)
+            await self._changed.until(lambda: self._offered is not None or job.ended)
+        finally:
+            self._waiting = False
+            self._changed.notify()
+        if self._offered is None:
+            job.raise_error()
+            raise StopAsyncIteration
+        batch, self._offered, self._holder = self._offered, None, task
+        return batch
+
+    def leave(self, loop: object) -> None:
+        """An `async for` has ended, by `break` for one."""
+        if self._loop is loop:
+            self._consumer = None
+            self._changed.notify()
+
+    async def stage(self, batch: Batch[T]) -> None:
+        self._offered = batch
+        self._changed.notify()
+
+    async def commit(self, batch_id: int) -> None:
+        job = await _job_of(self._program)
+        patience = anyio.current_time() + PATIENCE_SECONDS
+        while not self._is_acknowledged(job):
+            if job.departure and not self._is_present():
+                raise ConsumerAbsent
+            with anyio.CancelScope(deadline=patience) as waiting:
+                await self._change(job)
+            if waiting.cancelled_caught:
+                patience = float("inf")
+                if job.departure or not self._is_present():
+                    log.warning("the job is waiting for batch %d to be consumed", batch_id)
+
+    async def close(self) -> None:
+        self._offered = self._holder = None
+
+    def _acknowledge(self, job: Job) -> None:
+        if (holder := self._holder) is not None:
+            # A task that reads several streams in step could never ask them all at once.
+            for output in job.outputs:
+                if isinstance(output.sink, Results) and output.sink._holder is holder:
+                    output.sink._holder = None
+            self._changed.notify()
+
+    def _is_acknowledged(self, job: Job) -> bool:
+        if self._offered is not None:
+            return False
+        departure = job.departure
+        return self._holder is None or bool(
+            departure and departure.clean and departure.task is self._holder
+        )
+
+    def _is_present(self) -> bool:
+        job, task = self._program.job, self._consumer
+        departed = job.departure.task if job and job.departure else None
+        return self._waiting or not (task is None or task.done() or task is departed)
+
+    async def _change(self, job: Job) -> None:
+        """Wait until the batch is acknowledged, or the consumer or the host comes or goes."""
+
+        def look() -> tuple[object, ...]:
+            return self._consumer, self._is_present(), job.departure
+
+        def notify(_: object) -> None:
+            self._changed.notify()
+
+        before, consumer = look(), self._consumer
+        if consumer:
+            consumer.get_loop().call_soon_threadsafe(consumer.add_done_callback, notify)
+        try:
+            await self._changed.until(lambda: self._is_acknowledged(job) or look() != before)
+        finally:
+            if consumer:
+                consumer.get_loop().call_soon_threadsafe(consumer.remove_done_callback, notify)
+
+
+class _Loop(Generic[T]):
+    """One `async for`. Python drops it on `break`, which is how the job learns of that."""
+
+    def __init__(self, find: Callable[[], Awaitable[Results[T]]]) -> None:
+        self._find = find
+        self._results: Results[T] | None = None
+        self._token = object()
+
+    def __aiter__(self) -> "_Loop[T]":
+        return self
+
+    def __anext__(self) -> Coroutine[Any, Any, Batch[T]]:
+        return self._next(asyncio.current_task())
+
+    async def _next(self, task: asyncio.Task[Any] | None) -> Batch[T]:
+        if self._results is None:
+            self._results = await self._find()
+            weakref.finalize(self, self._results.leave, self._token)
+        return await self._results.next(task, self._token)
+
+
+class Live(Sink[T]):
+    """The newest batch of a stream, for any number of readers. The job waits for none of them."""
+
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._newest: Batch[T] | None = None
+
+    def __aiter__(self) -> AsyncIterator[Batch[T]]:
+        return _LiveLoop(self)
+
+    async def after(self, seen: Batch[T] | None) -> Batch[T]:
+        job = await _job_of(self._program)
+        await self._program.changed.until(lambda: self._newest not in (None, seen) or job.ended)
+        if self._newest is None or self._newest is seen:
+            job.raise_error()
+            raise StopAsyncIteration
+        return self._newest
+
+    async def open(self, session: SinkSession) -> None:
+        self._newest = None
+
+    async def stage(self, batch: Batch[T]) -> None:
+        self._staged = batch._for_many_readers()
+
+    async def commit(self, batch_id: int) -> None:
+        self._newest = self._staged
+        self._program.changed.notify()
+
+
+class _LiveLoop(Generic[T]):
+    def __init__(self, live: Live[T]) -> None:
+        self._live = live
+        self._seen: Batch[T] | None = None
+
+    def __aiter__(self) -> "_LiveLoop[T]":
+        return self
+
+    async def __anext__(self) -> Batch[T]:
+        self._seen = await self._live.after(self._seen)
+        return self._seen
+
+
+def results_of(program: Program, stream: Stream) -> Results[Any]:
+    if not (job := program.active_job):
+        results: Results[Any] = Results(program)
+        program.add_output("results", stream, results)
+        return results
+    for output in job.outputs:
+        if output.stream is stream and isinstance(output.sink, Results) and output.sink.late:
+            return output.sink
+    if job.outputs:
+        raise StreamingError(
+            f"the job is running with the output {job.outputs[0].name}, so a new reader would "
+            "miss batches. Call stream.results() before the start and iterate over that to get "
+            "every batch, or iterate over stream.live() to get the newest."
+        )
+    results = Results(program, late=True)
+    job.outputs.append(Output("results#1", stream, results))
+    program.changed.notify()
+    return results
+
+
+def iterate(program: Program, stream: Stream) -> AsyncIterator[Batch[Any]]:
+    async def find() -> Results[Any]:
+        with anyio.move_on_after(MEETING_SECONDS):
+            await program.changed.until(lambda: program.active_job)
+        if not program.active_job:
+            raise StreamingError("the job is not running; iterate inside `async with ssc:`")
+        return results_of(program, stream)
+
+    return _Loop(find)
+
+
+def live_of(program: Program, stream: Stream) -> Live[Any]:
+    job = program.active_job
+    outputs = job.outputs if job else program.outputs
+    for output in outputs:
+        if output.stream is stream and isinstance(output.sink, Live):
+            return output.sink
+    live: Live[Any] = Live(program)
+    if not job:
+        program.add_output("live", stream, live)
+    elif outputs and stream not in ancestry([output.stream for output in outputs]):
+        raise StreamingError("the job does not compute this stream; call live() before it starts")
+    else:
+        outputs.append(Output(f"live#{len(outputs) + 1}", stream, live))
+        program.changed.notify()
+    return live
+
+
+async def _ready(results: Results[T]) -> Results[T]:
+    return results
+
+
+async def _job_of(program: Program) -> Job:
+    if not program.active_job:
+        await asyncio.sleep(0)  # a task that starts the job again may be next in line
+        await program.changed.until(lambda: program.job)
+    assert program.job is not None
+    return program.job
