@@ -1,49 +1,37 @@
 """Fusion: a run of per-record steps, and the fold after it, become one generated loop.
 
-For `flatMap(f).map(g).reduceByKey(h)` the loop is:
+For `flatMap(f).map(lambda w: (w, 1)).reduceByKey(g)` the loop is:
 
     for r0 in records:
         for r1 in f0(r0):
-            r2 = f1(r1)
+            r2 = (r1, 1)
             key, value = r2
-            if key in folded:
-                folded[key] = merge(folded[key], value)
-            else:
-                folded[key] = value
+            if key in folded: total = folded[key]; folded[key] = f2(total, value)
+            else: folded[key] = value
 
-It keeps no account of where it is. After an exception, the line number tells the step, and the
-local variables tell the record.
+It keeps no account of where it is. After an exception, the line number tells the operator, and
+the local variables tell the record.
 """
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
+from streamflow.compute.inlining import add_frame, inline
 from streamflow.compute.plan import Fold, Step
+from streamflow.core.blame import Site, UserFunction
 
 MAX_STEPS = 16  # Python compiles at most 20 nested blocks
 
-_STEPS = {
-    "map": "{output} = {function}({input})",
-    "flatMap": "for {output} in {function}({input}):",
-    "filter": "if not {function}({output} := {input}): continue",
-}
-_UNPACK = "key, value = {input}"
-_ENDINGS = {
-    None: ["yield {input}"],
-    "reduce": [
-        _UNPACK,
-        "if key in folded: folded[key] = merge(folded[key], value)",
-        "else: folded[key] = value",
-    ],
-    "group": [
-        _UNPACK,
-        "if key in folded: folded[key].append(value)",
-        "else: folded[key] = [value]",
-    ],
-    "count": ["folded[{input}] = folded.get({input}, 0) + 1"],
-}
-_FIRST_STEP_LINE = 5
+_FIRST_LINE = 5  # of the loop's body, in what `_compile` writes
+
+
+class _Line(NamedTuple):
+    code: str
+    site: Site | None = None
+    record: str = ""  # the variable that holds it
+    inlined: Callable[..., Any] | None = None
+    hint: str = ""
 
 
 def run_fused(
@@ -53,39 +41,77 @@ def run_fused(
 
     `locate` says, for an error's note, where one of `records` came from.
     """
+    writer = _Writer()
+    for step in steps:
+        writer.step(step)
+    writer.end(fold)
 
     def explain(error: Exception, variables: dict[str, Any]) -> None:
         assert error.__traceback__ is not None
-        line = error.__traceback__.tb_lineno - _FIRST_STEP_LINE
-        if 0 <= line < len(steps):
-            steps[line].function.site.blame(error, variables[f"r{line}"], locate(variables["r0"]))
-        elif fold and line >= len(steps):
-            detail = locate(variables["r0"])
-            if _ENDINGS[fold.kind][line - len(steps)] is _UNPACK:
-                detail += "; it needs (key, value) pairs"
-            fold.site.blame(error, variables[f"r{len(steps)}"], detail)
+        index = error.__traceback__.tb_lineno - _FIRST_LINE
+        if index >= 0 and (line := writer.lines[index]).site:
+            if line.inlined:
+                add_frame(error.__traceback__, line.inlined)
+            line.site.blame(error, variables[line.record], locate(variables["r0"]) + line.hint)
 
-    loop = _compile(tuple(step.kind for step in steps), fold and fold.kind)
-    merge = fold.function.call if fold and fold.function else None
-    return loop(records, explain, merge, *(step.function.call for step in steps))
+    loop = _compile(tuple(line.code for line in writer.lines), len(writer.functions))
+    return loop(records, explain, *writer.functions)
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self.lines: list[_Line] = []
+        self.functions: list[Callable[..., Any]] = []
+        self._record = "r0"
+
+    def step(self, step: Step) -> None:
+        result = f"r{len(self.lines) + 1}"
+        if step.kind == "filter":
+            self._call("if not {}: continue", step.function, self._record)
+        else:
+            template = f"{result} = {{}}" if step.kind == "map" else f"for {result} in {{}}:"
+            self._call(template, step.function, self._record)
+            self._record = result
+
+    def end(self, fold: Fold | None) -> None:
+        record = self._record
+        if fold is None:
+            self.lines.append(_Line(f"yield {record}"))
+        elif fold.kind == "count":
+            self._add(f"folded[{record}] = folded.get({record}, 0) + 1", fold.site)
+        else:
+            self._add(f"key, value = {record}", fold.site, "; it needs (key, value) pairs")
+            if fold.function:
+                template = "if key in folded: total = folded[key]; folded[key] = {}"
+                self._call(template, fold.function, "total", "value")
+                self._add("else: folded[key] = value", fold.site)
+            else:
+                self._add("if key in folded: folded[key].append(value)", fold.site)
+                self._add("else: folded[key] = [value]", fold.site)
+
+    def _add(self, code: str, site: Site, hint: str = "") -> None:
+        self.lines.append(_Line(code, site, self._record, hint=hint))
+
+    def _call(self, template: str, function: UserFunction, *arguments: str) -> None:
+        body = inline(function.call, *arguments)
+        code = template.format(body or f"f{len(self.functions)}({', '.join(arguments)})")
+        self.functions.append(function.call)
+        self.lines.append(_Line(code, function.site, self._record, function.call if body else None))
 
 
 @lru_cache(maxsize=512)
-def _compile(kinds: tuple[str, ...], ending: str | None) -> Callable[..., Any]:
-    functions = [f"f{index}" for index in range(len(kinds))]
+def _compile(body: tuple[str, ...], function_count: int) -> Callable[..., Any]:
     lines = [
-        f"def fused(records, explain, merge, {', '.join(functions)}):",
+        f"def fused(records, explain, {', '.join(f'f{n}' for n in range(function_count))}):",
         " folded = {}",
         " try:",
         "  for r0 in records:",
     ]
     indent = "   "
-    for index, (kind, function) in enumerate(zip(kinds, functions, strict=True)):
-        line = _STEPS[kind].format(function=function, input=f"r{index}", output=f"r{index + 1}")
+    for line in body:
         lines.append(indent + line)
         if line.endswith(":"):
             indent += " "
-    lines += [indent + line.format(input=f"r{len(kinds)}") for line in _ENDINGS[ending]]
     lines += [
         " except Exception as error:",
         "  explain(error, locals())",

@@ -60,6 +60,10 @@ class Graph:
         for operator in self._operators.values():
             operator.close()
 
+    def next_slide(self, tick: int) -> int | None:
+        """The first tick from `tick` on at which some window ends."""
+        return min((round_up(tick, window.slide) for window in self._reach), default=None)
+
     # These two go by when input came, not by what the windows hold: a window over a count or a
     # running total holds records for ever, and would keep a job from ever skipping a tick.
 

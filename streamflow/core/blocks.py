@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from streamflow.core.lanes import slices
@@ -50,7 +50,7 @@ class TextBlock(Block):
 @dataclass(eq=False)
 class RecordBlock(Block):
     records: list[Any]
-    immutable: bool = field(default=False, init=False)  # once known, so it is checked only once
+    immutable: bool = False  # once that is known, so that it is checked only once
 
     def __len__(self) -> int:
         return len(self.records)
@@ -72,7 +72,7 @@ class RecordBlock(Block):
 class PairBlock(Block):
     """(key, value) records as two columns, so that no tuple exists until someone reads it."""
 
-    keys: list[Any]
+    keys: list[Any]  # may go on beyond the values
     values: RecordBlock
 
     @classmethod
@@ -80,10 +80,10 @@ class PairBlock(Block):
         return cls(list(pairs), RecordBlock(list(pairs.values())))
 
     def __len__(self) -> int:
-        return len(self.keys)
+        return len(self.values)
 
     def __iter__(self) -> Iterator[tuple[Any, Any]]:
-        return zip(self.keys, self.values, strict=True)
+        return zip(self.keys, self.values, strict=False)
 
     def detached(self) -> Block:
         return PairBlock(self.keys, self.values.detached())

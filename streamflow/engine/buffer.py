@@ -1,5 +1,6 @@
 """A receiver's bounded buffer: its blocks from when they are accepted until they are committed."""
 
+import math
 import sys
 from collections import deque
 from itertools import islice
@@ -34,6 +35,7 @@ class Buffer:
         self._loose_weight = 0
         self._loose_tick = 0
         self.first = first
+        self.overflowed = False  # it has been full, and not empty since
         self.status = SourceStatus(pending=sum(len(arrival.block) for arrival in logged))
 
     @property
@@ -50,6 +52,10 @@ class Buffer:
     def oldest_tick(self) -> int | None:
         self._seal()
         return self._arrivals[0].tick if self._arrivals else None
+
+    def tick_of_full_batch(self) -> int:
+        """The tick by which one batch's worth had come, or all that there is."""
+        return self._arrivals[self.end_of_batch(math.inf) - self.first - 1].tick
 
     def add_record(self, record: Any) -> None:
         opens_block = not self._loose or self._loose_tick <= self._ticker.reached
@@ -96,6 +102,7 @@ class Buffer:
             self._weight -= arrival.weight
             self.status.pending -= len(arrival.block)
             self.first += 1
+        self.overflowed &= bool(self._arrivals)
         self._changed.notify()
 
     def _seal(self) -> None:
@@ -106,3 +113,4 @@ class Buffer:
     def _append(self, arrival: Arrival) -> None:
         self._arrivals.append(arrival)
         self._weight += arrival.weight
+        self.overflowed |= not self.has_room()

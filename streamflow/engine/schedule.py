@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection
 
 from streamflow.compute.graph import Graph
+from streamflow.engine.buffer import Buffer
 from streamflow.engine.feed import Feed
 from streamflow.engine.inbox import Inbox
 from streamflow.engine.journal import Progress
@@ -75,14 +76,23 @@ class Schedule:
         following = progress.tick + 1
         if following < self._ticker.first:
             caught_up = self._ticker.first
-        elif following < self._ticker.reached - self._max_lag:
+        elif following < self._ticker.reached - (0 if self._overflowed() else self._max_lag):
             caught_up = self._ticker.reached
         else:
             return following
         return min(caught_up, self._next_needed_tick(progress) or caught_up)
 
     def _next_needed_tick(self, progress: Progress) -> int | None:
-        return _earliest([self._next_input_tick(progress), self._next_window_tick(progress)])
+        tick = self._next_input_tick(progress)
+        if tick is not None and (overflowed := self._overflowed()):
+            # A batch may cost more than an interval however small it is. Then only larger ones
+            # catch up, so merge intervals, but never across the end of a window.
+            full = min(buffer.tick_of_full_batch() for buffer in overflowed)
+            tick = max(tick, min(full, self._graph.next_slide(tick) or full))
+        return _earliest([tick, self._next_window_tick(progress)])
+
+    def _overflowed(self) -> list[Buffer]:
+        return [inbox.buffer for inbox in self._inboxes if inbox.buffer.overflowed]
 
     def _next_input_tick(self, progress: Progress) -> int | None:
         tick = _earliest([feed.next_input_tick() for feed in self._feeds])

@@ -3,9 +3,9 @@
 from collections import deque
 from functools import partial
 
+from streamflow.compute.deltas import decode_deltas, encode_delta
 from streamflow.compute.plan import Data, Plan
 from streamflow.compute.scheduler import Scheduler
-from streamflow.compute.state import decode_deltas, encode_delta
 from streamflow.compute.streams import Operator
 from streamflow.core.blame import UserFunction
 from streamflow.core.blocks import Partition

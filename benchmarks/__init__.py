@@ -1,0 +1,1 @@
+"""Standard jobs, run beside a hand-written loop and the peers. See docs/performance.md."""

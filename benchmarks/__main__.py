@@ -1,0 +1,123 @@
+"""Run the standard jobs, check every answer, and print rates and ratios."""
+
+import argparse
+import json
+import os
+import platform
+import statistics
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks import jobs
+
+ROOT = Path(__file__).parent.parent
+WORK = ROOT / "benchmarks" / ".work"
+
+ENVIRONMENTS = {
+    "polars": ["polars==2.2.0"],
+    "bytewax": ["bytewax==0.21.1", "orjson"],
+    "pathway": ["pathway==0.33.0", "opentelemetry-sdk<1.40"],
+    "spark": ["pyspark==4.3.0", "orjson"],
+}
+
+
+@dataclass(frozen=True)
+class Contestant:
+    name: str
+    runner: str
+    variant: str
+    cores: int
+
+
+LOOP = Contestant("hand-written loop", "loop", "", 1)
+CONTESTANTS = [
+    LOOP,
+    Contestant("streamflow, files", "streamflow", "files", 1),
+    Contestant("streamflow, socket", "streamflow", "socket", 1),
+    Contestant("Bytewax", "bytewax", "1", 1),
+    Contestant("Bytewax", "bytewax", "2", 2),
+    Contestant("Pathway", "pathway", "", 2),
+    Contestant("Spark Structured Streaming", "spark", "structured", 2),
+    Contestant("PySpark DStreams", "spark", "dstreams", 2),
+    Contestant("Polars, bare", "polars", "", 2),
+]
+
+
+def python_for(runner):
+    """A peer is installed on first use, into an environment of its own."""
+    if runner not in ENVIRONMENTS:
+        return sys.executable
+    home = WORK / "environments" / runner
+    python, installed, wanted = home / "bin" / "python", home / "installed", ENVIRONMENTS[runner]
+    if not installed.exists() or installed.read_text().split() != wanted:
+        print("installing", *wanted, file=sys.stderr)
+        subprocess.run([sys.executable, "-m", "venv", "--clear", home], check=True)
+        subprocess.run([python, "-m", "pip", "install", "--quiet", *wanted], check=True)
+        installed.write_text(" ".join(wanted))
+    return python
+
+
+def input_for(job, line_count):
+    directory = WORK / "data" / f"{job}-{line_count}"
+    answer = directory.with_suffix(".digest")
+    if not answer.exists():
+        answer.write_text(jobs.generate(job, line_count, directory))
+    return directory, answer.read_text()
+
+
+def seconds_for(contestant, job, directory, answer):
+    cores = sorted(os.sched_getaffinity(0))[: contestant.cores]
+    module = f"benchmarks.runners.run_{contestant.runner}"
+    run = subprocess.run(
+        [python_for(contestant.runner), "-m", module, job, directory, contestant.variant],
+        cwd=ROOT,
+        capture_output=True,
+        text=True,
+        timeout=1800,
+        preexec_fn=lambda: os.sched_setaffinity(0, cores),
+    )
+    if run.returncode:
+        sys.exit(f"{contestant.name} failed on {job}:\n{run.stderr}")
+    result = json.loads(run.stdout.splitlines()[-1])
+    if result["digest"] != answer:
+        sys.exit(f"{contestant.name} gave wrong totals on {job}")
+    return result["seconds"]
+
+
+def print_table(job, line_count, seconds):
+    rates = {who: [line_count / 1000 / s for s in runs] for who, runs in seconds.items()}
+    median = {who: statistics.median(runs) for who, runs in rates.items()}
+    bytewax = next((median[who] for who in median if (who.runner, who.cores) == ("bytewax", 1)), 0)
+    print(f"\n| {job} | cores | thousand lines/s | range | of the loop | of Bytewax, 1 core |")
+    print("|---|--:|--:|--:|--:|--:|")
+    for who, rate in median.items():
+        print(
+            f"| {who.name} | {who.cores} | {rate:,.0f} "
+            f"| {min(rates[who]):,.0f}-{max(rates[who]):,.0f} | {rate / median[LOOP]:.2f} "
+            f"| {f'{rate / bytewax:.2f}' if bytewax else '-'} |",
+            flush=True,
+        )
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--jobs", nargs="+", choices=jobs.LINES, default=list(jobs.LINES))
+    parser.add_argument("--peers", nargs="*", choices=ENVIRONMENTS, default=list(ENVIRONMENTS))
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--scale", type=float, default=1, help="of the input's size")
+    options = parser.parse_args()
+    chosen = [c for c in CONTESTANTS if c.runner in options.peers or c.runner not in ENVIRONMENTS]
+    print(f"Python {platform.python_version()}, median of {options.repeats}, start-up left out")
+    for job in options.jobs:
+        line_count = round(jobs.LINES[job] * options.scale / jobs.FILES) * jobs.FILES
+        directory, answer = input_for(job, line_count)
+        seconds = {contestant: [] for contestant in chosen}
+        for _ in range(options.repeats):  # in rounds, so that a noisy minute hits everyone
+            for contestant in chosen:
+                seconds[contestant].append(seconds_for(contestant, job, directory, answer))
+        print_table(job, line_count, seconds)
+
+
+main()

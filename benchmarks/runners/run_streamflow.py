@@ -1,0 +1,50 @@
+"""streamflow with plain lambdas, read with `async for`. The sender shares the socket job's core."""
+
+import asyncio
+import socket
+import threading
+import time
+
+from benchmarks import lambdas
+from benchmarks.jobs import report, task
+from streamflow import StreamingContext
+
+
+async def last_batch(results):
+    last = None
+    async for batch in results:
+        last = batch
+    return last.collect()
+
+
+async def from_files(job, files):
+    ssc = StreamingContext()
+    results = lambdas.totals(job, ssc.textFileStream(files[0].parent, maxFilesPerBatch=1)).results()
+    totals, _ = await asyncio.gather(last_batch(results), ssc.run(availableNow=True))
+    return totals
+
+
+async def from_socket(job, files):
+    # A batch is as large as a file, and the interval so short that the job never waits for it.
+    ssc = StreamingContext(batchDuration=0.01, maxBatchBytes=files[0].stat().st_size)
+
+    def send(server):
+        with server, server.accept()[0] as connection:
+            for path in files:
+                with path.open("rb") as file:
+                    connection.sendfile(file)
+            connection.shutdown(socket.SHUT_WR)
+            connection.recv(1)  # the job closes its end once it has accepted everything
+        ssc.requestStop()
+
+    server = socket.create_server(("127.0.0.1", 0))
+    totals = lambdas.totals(job, ssc.socketTextStream(*server.getsockname()))
+    threading.Thread(target=send, args=(server,)).start()
+    async with ssc:
+        return await last_batch(totals)
+
+
+job, files, variant = task()
+began = time.perf_counter()
+totals = asyncio.run({"files": from_files, "socket": from_socket}[variant](job, files))
+report(time.perf_counter() - began, totals)
