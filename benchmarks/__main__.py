@@ -79,7 +79,7 @@ def seconds_for(contestant, job, directory, answer):
         preexec_fn=lambda: os.sched_setaffinity(0, cores),
     )
     if run.returncode:
-        sys.exit(f"{contestant.name} failed on {job}:\n{run.stderr}")
+        sys.exit(f"{contestant.name} failed on {job}:\n{run.stderr[-3000:]}")
     result = json.loads(run.stdout.splitlines()[-1])
     if result["digest"] != answer:
         sys.exit(f"{contestant.name} gave wrong totals on {job}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from datetime import datetime
 from functools import partial
@@ -143,4 +144,4 @@ def _count(pipe: Pipe, _: Shelf) -> int:
 
 
 def _take(count: int, pipe: Pipe, _: Shelf) -> list[Any]:
-    return list(islice(pipe, count))
+    return list(islice(pipe, min(count, sys.maxsize)))

@@ -3,7 +3,6 @@
 import os
 import sys
 import tempfile
-import threading
 import time
 
 from pyspark.sql import SparkSession
@@ -42,7 +41,7 @@ def dstreams(files, scratch):
     ssc = StreamingContext(spark.sparkContext, 0.1)
     ssc.checkpoint(scratch)
     lines = ssc.queueStream([spark.sparkContext.textFile(str(file), 2) for file in files])
-    starts, outcome, done = [], [], threading.Event()
+    starts, outcome = [], []
 
     def take(rdd):
         starts.append(time.perf_counter())
@@ -51,11 +50,11 @@ def dstreams(files, scratch):
         elif len(starts) == len(files):
             totals = rdd.collect()
             outcome.extend([time.perf_counter() - starts[0], totals])
-            done.set()
 
     lambdas.totals(job, lines).foreachRDD(take)
     ssc.start()
-    done.wait()
+    while not outcome:  # Spark pickles `take`, so it cannot hold an Event
+        ssc.awaitTerminationOrTimeout(0.2)
     ssc.stop(stopSparkContext=False)
     return outcome
 

@@ -30,7 +30,7 @@ def integer(name: str, value: int, *, least: int = 1, most: float = math.inf) ->
 
 def instance(name: str, value: object, kind: type, remedy: str = "") -> None:
     if not isinstance(value, kind):
-        raise TypeError(f"{name} must be a {kind.__name__}, not {value!r}{remedy}")
+        raise TypeError(f"{name} must be of type {kind.__name__}, not {value!r}{remedy}")
 
 
 def is_async(function: Callable[..., Any]) -> bool:

@@ -1,0 +1,163 @@
+"""Real processes: Ctrl-C, the demo, and the examples against real netcat."""
+
+import ast
+import contextlib
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import sysconfig
+import textwrap
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from tests.helpers import free_port
+from tests.test_docs import ROOT, programs_in
+
+
+@contextlib.contextmanager
+def process(*command, **options):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"}
+    with subprocess.Popen(
+        command,
+        # A shell ignores Ctrl-C for what it runs in the background, and children inherit that.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        **pipes | options,
+    ) as running:
+        try:
+            yield running
+        finally:
+            running.kill()
+
+
+def script(output, ending="ssc.awaitTermination()"):
+    code = f"""
+        import asyncio, sys, threading, time, traceback
+        from streamflow import StreamingContext
+
+        async def records():
+            yield 1
+            yield 2
+            accepted.set()
+            await asyncio.Event().wait()
+
+        def say_when_waiting():
+            def calls():
+                frame = sys._current_frames()[threading.main_thread().ident]
+                return [call.name for call in traceback.extract_stack(frame)]
+
+            while not ("awaitTermination" in (names := calls()) and names[-2:] == ["wait"] * 2):
+                time.sleep(0.001)
+            print("ready")
+
+        accepted = threading.Event()
+        ssc = StreamingContext(batchDuration=3600)
+        ssc.iterStream(records()).foreachRDD(lambda rdd: {output})
+        ssc.start()
+        accepted.wait()
+        threading.Thread(target=say_when_waiting, daemon=True).start()
+        {ending}
+    """
+    return process(sys.executable, "-u", "-c", textwrap.dedent(code))
+
+
+def test_ctrl_c_drains_and_exits_without_a_traceback():
+    with script("print(rdd.collect())") as job:
+        assert job.stdout.readline() == "ready\n"
+        job.send_signal(signal.SIGINT)
+        output, errors = job.communicate()
+    assert (job.returncode, output) == (0, "[1, 2]\n")
+    assert "Traceback" not in errors
+
+
+def test_a_second_ctrl_c_exits_at_once():
+    with script("(print('stuck'), threading.Event().wait())") as job:
+        assert job.stdout.readline() == "ready\n"
+        job.send_signal(signal.SIGINT)
+        assert job.stdout.readline() == "stuck\n"
+        job.send_signal(signal.SIGINT)
+        _, errors = job.communicate()
+    assert "Traceback" not in errors
+    assert job.returncode == 130
+
+
+def test_a_script_that_just_ends_loses_nothing():
+    with script("print(rdd.collect())", ending="") as job:
+        assert job.communicate() == ("[1, 2]\n", "")
+
+
+def test_the_demo_counts_what_is_typed_beside_its_feeder():
+    with process(sys.executable, "-u", "-m", "streamflow", "demo", "--port", "0") as demo:
+        port = int(re.search(r"nc 127\.0\.0\.1 (\d+)", demo.stdout.readline())[1])
+        with socket.create_connection(("127.0.0.1", port)) as typist:
+            typist.sendall(b"[bold]Zebra zebra\n")
+        for wanted in (r"zebra\s+\S\s+2 ", "otters"):
+            assert any(re.search(wanted, line) for line in demo.stdout)
+        demo.send_signal(signal.SIGINT)
+        _, errors = demo.communicate()
+    assert demo.returncode == 0
+    assert "Traceback" not in errors
+
+
+@pytest.fixture(scope="module")
+def real_text(tmp_path_factory):
+    """Python's own reference topics and the top level of its standard library."""
+    library = Path(sysconfig.get_path("stdlib"))
+    files = [library / "pydoc_data" / "topics.py", *sorted(library.glob("*.py"))]
+    text = "\n".join(file.read_text("utf-8") for file in files) + "\n"
+    assert len(text) > 3_000_000
+    path = tmp_path_factory.mktemp("text") / "text.txt"
+    path.write_text(text, "utf-8")
+    return path
+
+
+@contextlib.contextmanager
+def example_fed_by_netcat(name, text):
+    if not shutil.which("nc") and not os.environ.get("CI"):
+        pytest.skip("netcat is not installed")
+    port = str(free_port())
+    with (
+        text.open() as stdin,
+        process("nc", "-lk", "127.0.0.1", port, stdin=stdin),
+        process(sys.executable, ROOT / "examples" / name, "127.0.0.1", port) as example,
+    ):
+        yield example
+        assert example.wait() == 0, example.stderr.read()
+
+
+def pairs_in(lines):
+    return (ast.literal_eval(line) for line in lines if line.startswith("("))
+
+
+def test_network_wordcount_through_netcat(real_text):
+    expected, counts = Counter(real_text.read_text("utf-8").split()), Counter()
+    left = expected.total()
+    with example_fed_by_netcat("network_wordcount.py", real_text) as example:
+        for word, count in pairs_in(example.stdout):
+            counts[word] += count
+            if (left := left - count) == 0:
+                example.send_signal(signal.SIGINT)
+    assert counts == expected
+
+
+def test_stateful_wordcount_through_netcat(real_text):
+    expected = Counter(real_text.read_text("utf-8").split())
+    with example_fed_by_netcat("stateful_wordcount.py", real_text) as example:
+        assert any(f" {expected.total()} words " in line for line in example.stdout)
+        example.send_signal(signal.SIGINT)
+        counts = dict(pairs_in(example.stdout))
+    assert counts == expected
+
+
+def test_the_readmes_program_counts_words():
+    (program,) = programs_in(ROOT / "README.md")
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        program = program.replace("9999", str(server.getsockname()[1]))
+        with process(sys.executable, "-u", "-c", program) as job, server.accept()[0] as connection:
+            connection.sendall(b"a b a\n")
+            assert any("[('a', 2), ('b', 1)]" in line for line in job.stdout)

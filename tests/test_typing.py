@@ -1,0 +1,34 @@
+import subprocess
+import sys
+from pathlib import Path
+
+PROGRAM = """
+import asyncio
+from typing import assert_type
+
+from streamflow import DStream, StreamingContext
+
+
+def total(new: list[int], old: int | None) -> int:
+    return sum(new) + (old or 0)
+
+
+async def main(ssc: StreamingContext, queue: asyncio.Queue[float]) -> None:
+    words = ssc.socketTextStream("localhost", 9999).flatMap(str.split)
+    assert_type(words, DStream[str])
+    counts = words.map(lambda word: (word, 1)).reduceByKey(lambda a, b: a + b)
+    assert_type(counts, DStream[tuple[str, int]])
+    assert_type(words.window(3).countByValue(), DStream[tuple[str, int]])
+    assert_type(words.transform(lambda rdd: rdd.map(len)), DStream[int])
+    assert_type(ssc.queueStream(queue).filter(bool), DStream[float])
+    assert_type(ssc.queueStream([[1], [2]]), DStream[int])
+    async for batch in counts.updateStateByKey(total):
+        assert_type(batch.collect(), list[tuple[str, int]])
+    words.reduceByKey(max)  # type: ignore  # strict mode fails if this is not an error
+"""
+
+
+def test_types_flow_through_a_chain():
+    command = [sys.executable, "-m", "mypy", "--strict", "--config-file=", "-c", PROGRAM]
+    run = subprocess.run(command, cwd=Path(__file__).parent.parent, capture_output=True, text=True)
+    assert run.returncode == 0, run.stdout

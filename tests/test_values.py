@@ -1,0 +1,113 @@
+"""Functions that change their arguments in place get what they would with copies of their own."""
+
+import threading
+from dataclasses import dataclass, field
+from operator import iadd
+
+import pytest
+
+from streamflow.testing import run_batches
+from tests.helpers import collected, items
+
+
+def extend_state(new, old):
+    old = old or []
+    old.extend(new)
+    return old
+
+
+def drain_right(a, b):
+    while b:
+        a.append(b.pop(0))
+    return a
+
+
+@pytest.mark.parametrize("merge", [iadd, drain_right])
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda s, merge: s.window(3).reduceByKey(merge),
+        lambda s, merge: s.reduceByKeyAndWindow(merge, None, 3),
+        lambda s, merge: s.reduceByKeyAndWindow(merge, lambda a, b: a[len(b) :], 3),
+    ],
+)
+def test_overlapping_windows(build, merge):
+    batches = run_batches(lambda s: build(s, merge), [[("k", [n])] for n in range(5)])
+    assert [values for ((_, values),) in batches] == [[0], [0, 1], [0, 1, 2], [1, 2, 3], [2, 3, 4]]
+
+
+def test_two_branches():
+    others = []
+
+    def build(numbers):
+        lists = numbers.map(lambda n: ("k", [n]))
+        others.extend([collected(lists.reduceByKey(iadd)), collected(lists)])
+        return lists.reduceByKey(drain_right)
+
+    assert run_batches(build, [[1, 2]]) == [[("k", [1, 2])]]
+    assert others == [[[("k", [1, 2])]], [[("k", [1]), ("k", [2])]]]
+
+
+def test_earlier_batches_of_a_running_state_do_not_change():
+    batches = run_batches(lambda s: s.updateStateByKey(extend_state), [[("k", 1)], [("k", 2)], []])
+    assert batches == [[("k", [1])], [("k", [1, 2])], [("k", [1, 2])]]
+
+
+def test_what_comes_after_a_state_cannot_change_it():
+    def build(pairs):
+        state = pairs.updateStateByKey(extend_state)
+        state.foreachRDD(lambda rdd: rdd.collect()[0][1].clear())
+        return state.map(lambda pair: pair[1].pop())
+
+    assert run_batches(build, [[("k", 1)], [], []]) == [[1], [1], [1]]
+
+
+def test_inputs_and_initial_state_are_left_as_they_were():
+    batches, initial = [[("k", [1]), ("k", [2])]], [("k", [0])]
+    run_batches(
+        lambda s: s.reduceByKey(iadd).updateStateByKey(extend_state, initialRDD=initial), batches
+    )
+    assert (batches, initial) == ([[("k", [1]), ("k", [2])]], [("k", [0])])
+
+
+def test_two_actions_on_one_batch():
+    answers = []
+
+    def twice(rdd):
+        answers.extend(rdd.reduceByKey(iadd).collect() for _ in range(2))
+
+    run_batches(lambda s: (s.foreachRDD(twice), s)[1], [[("k", [1]), ("k", [2])]])
+    assert answers == [[("k", [1, 2])]] * 2
+
+
+def test_objects_of_a_local_class_are_copied():
+    @dataclass
+    class Seen:
+        values: list = field(default_factory=list)
+        key: object = field(default=lambda value: value)
+
+    def update(new, old):
+        old = old or Seen()
+        old.values += new
+        return old
+
+    batches = run_batches(lambda s: s.updateStateByKey(update), [[("k", 1)], [("k", 2)]])
+    assert [(type(seen), seen.values) for ((_, seen),) in batches] == [(Seen, [1]), (Seen, [1, 2])]
+
+
+def test_a_handle_is_shared_and_the_data_beside_it_is_copied():
+    lock = threading.Lock()
+
+    def use(record):
+        record["uses"].append(1)
+        return record["lock"], len(record["uses"])
+
+    batches = run_batches(lambda s: s.window(2).map(use), [[{"lock": lock, "uses": []}], []])
+    assert batches == [[(lock, 1)], [(lock, 1)]]
+
+
+async def test_a_record_with_one_reader_is_not_copied(ssc):
+    record = {"a": []}
+    batches = collected(ssc.iterStream(items(record)).filter(bool))
+    await ssc.run()
+    assert batches[0][0] is record
