@@ -90,14 +90,14 @@ class DStream(Generic[T_co]):
             (parent,) = parents
             rdd: RDD[T_co] = RDD(context, parent)
             # An action in `func` stores the batch; without one, it stays open to fusion.
-            kept, parent.keep = parent.keep, True
+            parent.lent = True
             try:
                 result = func(time, rdd) if with_time else func(rdd)
                 arguments.instance("what the function returns", result, RDD)
             except Exception as error:
                 site.blame(error)
                 raise
-            parent.keep = kept
+            parent.lent = False
             return result._plan
 
         return DStream(self._ssc, Derived([self._stream], self._stream.slide, derive))
@@ -179,7 +179,7 @@ class DStream(Generic[T_co]):
         self._program.add_output("pprint", self._stream, Callback("pprint", show))
 
     def saveTo(self, sink: Sink[T_co], *, name: str | None = None) -> None:
-        arguments.instance("sink", sink, Sink, "; for a function, use foreachRDD()")
+        arguments.connector("sink", sink, Sink, "; for a function, use foreachRDD()")
         self._program.add_output("saveTo", self._stream, sink, name)
 
     def results(self) -> consumers.Results[T_co]:

@@ -1,21 +1,14 @@
-"""The two homes of a job: a task in the caller's event loop, or a thread with a loop of its own."""
+"""A job's home in a service: one task in the caller's event loop."""
 
 import asyncio
-import atexit
-import logging
-import sys
-import threading
 from collections.abc import Callable
 
 import anyio
 
 from streamflow.core.errors import StreamingError
-from streamflow.core.lanes import on_lane
 from streamflow.engine.job import Departure, Job
 from streamflow.engine.program import Mode, Program
 from streamflow.sinks import consumers
-
-log = logging.getLogger("streamflow")
 
 CANCELLED_DRAIN_SECONDS = 5.0
 
@@ -80,79 +73,3 @@ class Hosted:
                     await asyncio.wait([self._task])
         if error is None and task not in job.told_of_error:
             job.raise_error()
-
-
-class Background:
-    """A job for a script: on a thread and a uvloop of its own, behind calls that block."""
-
-    def __init__(self, program: Program, mode: Mode) -> None:
-        if not program.outputs:
-            raise StreamingError(NO_OUTPUT)
-        self._started = threading.Event()
-        self._ended = threading.Event()
-        self._error: BaseException | None = None
-        self._raised = False
-        self._given_up = False
-        self._job: Job | None = None
-        self._thread = threading.Thread(
-            target=self._run, args=(program, mode), name="streamflow-loop", daemon=True
-        )
-        atexit.register(self._drain)  # a script that simply ends loses nothing
-        self._thread.start()
-        self._started.wait()
-        if self._job is None:
-            self.wait(None)
-
-    def wait(self, timeout: float | None) -> bool:
-        """Whether the job ended in time. Ctrl-C drains it; a second one exits the program."""
-        try:
-            if not self._ended.wait(timeout):
-                return False
-        except KeyboardInterrupt:
-            log.warning("finishing the records that were accepted; Ctrl-C again exits at once")
-            self._drain()
-        self._thread.join()
-        if self._error is not None:
-            self._raised = True
-            raise self._error
-        return True
-
-    def stop(self) -> None:
-        if on_lane() or threading.current_thread() is self._thread:
-            self._request_stop()  # the job is waiting for the caller, so it cannot be waited for
-        elif not (self._raised or self._given_up):
-            self._drain()
-            self.wait(None)
-
-    def _request_stop(self) -> None:
-        if self._job:
-            self._job.request_stop()
-
-    def _drain(self) -> None:
-        try:
-            self._request_stop()
-            self._ended.wait()
-        except KeyboardInterrupt:
-            self._given_up = True
-            atexit.unregister(self._drain)
-            if self._job:
-                self._job.abort()
-            raise SystemExit(130) from None
-
-    def _run(self, program: Program, mode: Mode) -> None:
-        def on_start() -> None:
-            self._job = program.job
-            self._started.set()
-
-        async def host() -> None:
-            try:
-                await Hosted(program, mode).run_to_end(on_start)
-            except BaseException as error:
-                self._error = error
-
-        try:
-            anyio.run(host, backend_options={"use_uvloop": sys.platform != "win32"})
-        finally:
-            atexit.unregister(self._drain)
-            self._ended.set()
-            self._started.set()

@@ -22,12 +22,13 @@ from streamflow.dstream import DStream
 from streamflow.engine.contracts import Receiver, Source
 from streamflow.engine.program import Mode, Program
 from streamflow.engine.status import JobStatus
-from streamflow.hosting import Background, Hosted
+from streamflow.hosting import Hosted
 from streamflow.listener import StreamingListener
 from streamflow.rdd import RDD
 from streamflow.receivers.files import TextFileSource
 from streamflow.receivers.queues import IterableReceiver, ListSource, QueueReceiver
 from streamflow.receivers.sockets import SocketClient, SocketServer
+from streamflow.script import Background
 
 T = TypeVar("T")
 
@@ -165,13 +166,13 @@ class StreamingContext:
         return DStream(self, self._input("textFileStream", source))
 
     def receiverStream(self, receiver: Receiver[T]) -> DStream[T]:
-        arguments.instance(
+        arguments.connector(
             "receiver", receiver, Receiver, "; subclass streamflow.receivers.Receiver"
         )
         return DStream(self, self._input("receiverStream", receiver))
 
     def sourceStream(self, source: Source[T]) -> DStream[T]:
-        arguments.instance("source", source, Source, "; subclass streamflow.receivers.Source")
+        arguments.connector("source", source, Source, "; subclass streamflow.receivers.Source")
         return DStream(self, self._input("sourceStream", source))
 
     # Settings
@@ -184,10 +185,7 @@ class StreamingContext:
         self._program.new_journal = partial(StoredJournal, directory)
 
     def addStreamingListener(self, streamingListener: StreamingListener) -> None:
-        arguments.instance("streamingListener", streamingListener, StreamingListener)
-        for name in dir(StreamingListener):
-            if name.startswith("on") and arguments.is_async(getattr(streamingListener, name)):
-                raise TypeError(f"{name} is called on a thread, so it cannot be an async def")
+        arguments.connector("streamingListener", streamingListener, StreamingListener, "")
         self._program.listeners.append(streamingListener.onEvent)
 
     # In a service

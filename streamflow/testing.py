@@ -11,8 +11,8 @@ from streamflow.core.clock import microseconds
 from streamflow.core.signal import Signal
 from streamflow.dstream import DStream
 from streamflow.engine.program import Mode
-from streamflow.hosting import Background
 from streamflow.rdd import RDD, Batch
+from streamflow.script import Background
 from streamflow.streaming import StreamingContext
 
 T = TypeVar("T")

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from streamflow import CheckpointError
+from streamflow import CheckpointError, StreamingContext
 from streamflow.checkpoint import MemoryStore
 from streamflow.receivers import Receiver, Source
 from streamflow.sinks import Sink
@@ -154,3 +154,22 @@ async def test_a_sink_more_than_one_batch_ahead_is_refused(ssc):
     sink.last_committed = 1
     with pytest.raises(CheckpointError, match="older than the output"):
         await ssc.run(availableNow=True)
+
+
+async def test_a_connectors_error_names_it(ssc):
+    source = Shelves(a=[1])
+    ssc.sourceStream(source).saveTo(Ledger(None), name="ledger")
+    with pytest.raises(AttributeError, match=r"batch 0 .* failed in the output ledger"):
+        await ssc.run(availableNow=True)
+    source.lists = {"a": {1}}
+    with pytest.raises(TypeError, match="failed in the source sourceStream#1"):
+        await ssc.run(availableNow=True)
+
+
+def test_a_connector_method_that_is_not_async_is_refused():
+    class Plain(Receiver):
+        def receive(self, intake):
+            pass
+
+    with pytest.raises(TypeError, match=r"Plain\.receive must be an async def"):
+        StreamingContext().receiverStream(Plain())

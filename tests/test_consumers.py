@@ -221,3 +221,16 @@ async def test_a_live_reader_skips_and_never_holds_the_job(ssc, clock):
         with pytest.raises(StreamingError, match="before it starts"):
             lists.count().live()
     assert flat(batches) == [[0], [1], [2], [3]]
+
+
+async def test_a_batch_whose_consumer_died_goes_to_the_next_consumer(ssc, clock):
+    results = ssc.queueStream([[1], [2]]).results()
+
+    async def die():
+        async for _ in results:
+            raise OSError
+
+    async with ssc:
+        clock.advance(2)
+        await asyncio.gather(die(), return_exceptions=True)
+        assert await records_of(results) == [[1], [2]]

@@ -133,3 +133,28 @@ async def test_an_error_in_a_function_names_the_files_line(ssc, tmp_path):
     collected(ssc.textFileStream(tmp_path).map(str.upper).map(int))
     with pytest.raises(ValueError, match=r"on record 'X' \(from line 100001 of .*numbers\)"):
         await ssc.run(availableNow=True)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+async def test_new_files_only_still_reads_what_comes_under_an_old_name(
+    ssc, clock, tmp_path, encoding
+):
+    for name in "ab":
+        write(tmp_path / name, "old\n".encode(encoding))
+    batches = collected(ssc.textFileStream(tmp_path, newFilesOnly=True, encoding=encoding))
+    async with ssc:
+        write(tmp_path / "a", "old\nappended\n".encode(encoding))
+        write(tmp_path / "b", "replaced\n".encode(encoding))
+        await tick(ssc, clock)
+    assert sorted(flat(batches)) == ["appended", "replaced"]
+
+
+async def test_a_file_that_is_deleted_and_comes_again_is_read_again(ssc, clock, tmp_path):
+    batches = collected(ssc.textFileStream(tmp_path))
+    async with ssc:
+        for _ in range(2):
+            write(tmp_path / "a", "a")
+            await tick(ssc, clock)
+            (tmp_path / "a").unlink()
+            await tick(ssc, clock)
+    assert batches == [["a"], [], ["a"], []]

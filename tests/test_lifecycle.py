@@ -16,6 +16,7 @@ from streamflow import (
     StreamingListener,
     hosting,
 )
+from streamflow.checkpoint import MemoryStore
 from streamflow.testing import ManualClock
 from tests.helpers import (
     collected,
@@ -290,3 +291,59 @@ def test_a_script_gets_the_error_of_a_failed_start(tmp_path):
     collected(ssc.textFileStream(tmp_path / "missing"))
     with pytest.raises(FileNotFoundError, match="missing"):
         ssc.start()
+
+
+@pytest.mark.parametrize("stopped_at", ["a wait of its own", "a full buffer"])
+async def test_a_generator_cleans_up_in_peace_before_the_job_ends(clock, stopped_at):
+    ssc, steps = StreamingContext(clock=clock, maxBatchBytes=1000), []
+
+    async def records():
+        try:
+            yield 1
+            while stopped_at == "a full buffer":
+                yield 1
+            await asyncio.Event().wait()
+        finally:
+            await turns()
+            steps.append("closed")
+
+    collected(ssc.iterStream(records()))
+    async with ssc:
+        await received(ssc, 1)
+    assert steps == ["closed"]
+
+
+@pytest.mark.parametrize("stuck", ["store", "listener", "function"])
+async def test_the_drain_deadline_gets_past_whatever_is_stuck(clock, stuck):
+    ssc = StreamingContext(clock=clock, drainTimeout=1)
+    reached, release, finished = threading.Event(), threading.Event(), []
+
+    def block(record):
+        reached.set()
+        release.wait()
+        finished.append(record)
+
+    class Store(MemoryStore):
+        async def open(self):
+            reached.set()
+            await asyncio.Event().wait()
+
+    class Listener(StreamingListener):
+        def onBatchCompleted(self, batchCompleted):
+            block(None)
+
+    if stuck == "store":
+        ssc.checkpoint(Store())
+    if stuck == "listener":
+        ssc.addStreamingListener(Listener())
+    collected(ssc.iterStream(items(*range(1000))).map(block if stuck == "function" else str))
+    run = asyncio.create_task(ssc.run())
+    await until(reached.is_set)
+    ssc.requestStop()
+    await turns()
+    clock.advance(1)
+    with pytest.raises(DrainTimeoutError):
+        await run
+    release.set()
+    await until(lambda: not any("streamflow" in t.name for t in threading.enumerate()))
+    assert len(finished) < 100  # abandoned work ends with its slice

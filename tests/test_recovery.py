@@ -1,6 +1,7 @@
 """Going on from a checkpoint, in a store that outlives the job."""
 
 import asyncio
+import contextlib
 import itertools
 import threading
 from operator import add, sub
@@ -9,6 +10,7 @@ import pytest
 
 from streamflow import CheckpointError, Context, StreamingContext
 from streamflow.checkpoint import MemoryStore
+from streamflow.receivers import Receiver
 from tests.helpers import collected, committed, flat, items, received, running_sum, timeline, until
 
 
@@ -238,3 +240,72 @@ async def test_the_store_stays_near_the_size_of_the_state(restart, store):
     await ssc.run(availableNow=True)
     assert max(sizes) < 3.5 * sizes[1]
     assert flat(batches)[-1] == (499, 60)
+
+
+async def test_a_file_that_was_committed_may_go_before_a_replay(restart, tmp_path):
+    ssc, outcomes = restart(), [1, 0, 1]
+    lines = ssc.textFileStream(tmp_path)
+    lines.foreachRDD(lambda rdd: 1 / outcomes.pop())
+    batches = collected(lines)
+    (tmp_path / "old").write_text("a\n")
+    await ssc.run(availableNow=True)
+    (tmp_path / "new").write_text("b\n")
+    with pytest.raises(ZeroDivisionError):
+        await ssc.run(availableNow=True)
+    (tmp_path / "old").unlink()
+    await ssc.run(availableNow=True)
+    assert batches == [["a"], ["b"]]
+
+
+async def test_files_that_came_during_downtime_stay_out_of_its_windows(restart, clock, tmp_path):
+    ssc = restart()
+    windows = timeline(ssc.textFileStream(tmp_path).window(5, 5))
+    (tmp_path / "a").write_text("a\n")
+    await ssc.run(availableNow=True)
+    (tmp_path / "b").write_text("b\n")
+    clock.advance(1000)
+    async with ssc:
+        clock.advance(5)
+        await until(lambda: 1005 in windows)
+    assert windows == {5: ["a"], 1005: ["b"]}
+
+
+async def test_restarts_do_not_push_batch_times_ahead_of_the_clock(restart, clock):
+    ssc, queue, leads = restart(), asyncio.Queue(), []
+    ssc.queueStream(queue).foreachRDD(
+        lambda time, rdd: leads.append(time.timestamp() - clock.now())
+    )
+    for _ in range(10):
+        async with ssc:
+            clock.advance(2.1)
+            await committed(ssc, len(leads))
+            queue.put_nowait(1)
+    assert max(leads) <= 1
+
+
+async def test_a_crash_loses_no_acknowledged_record_and_doubles_none(clock):
+    class Numbers(Receiver):
+        def __init__(self):
+            self.numbers, self.acknowledged = itertools.count(), []
+
+        async def receive_available(self, intake):
+            while len(self.acknowledged) < 12:
+                for number in (sent := list(itertools.islice(self.numbers, 3))):
+                    await intake.push(number)
+                await intake.logged()
+                self.acknowledged += sent
+
+        receive = receive_available
+
+    for steps in range(30):
+        ssc, seen = StreamingContext(clock=clock, maxBatchBytes=300), {}
+        ssc.checkpoint(store := CrashingStore(steps))
+        ssc.receiverStream(receiver := Numbers()).foreachRDD(
+            lambda batch, seen=seen: seen.update({batch.batchId: batch.collect()})
+        )
+        with contextlib.suppress(Crash):
+            await ssc.run(availableNow=True)
+        store.steps = 1000
+        await ssc.run(availableNow=True)
+        numbers = flat(seen.values())
+        assert numbers == sorted({*numbers, *receiver.acknowledged})

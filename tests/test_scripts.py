@@ -87,8 +87,13 @@ def test_a_second_ctrl_c_exits_at_once():
 
 
 def test_a_script_that_just_ends_loses_nothing():
-    with script("print(rdd.collect())", ending="") as job:
+    with script("asyncio.to_thread(print, rdd.collect())", ending="") as job:
         assert job.communicate() == ("[1, 2]\n", "")
+
+
+def test_a_script_that_just_ends_is_shown_its_jobs_error():
+    with script("1 / 0", ending="") as job:
+        assert "failed in foreachRDD()" in job.communicate()[1]
 
 
 def test_the_demo_counts_what_is_typed_beside_its_feeder():
@@ -161,3 +166,5 @@ def test_the_readmes_program_counts_words():
         with process(sys.executable, "-u", "-c", program) as job, server.accept()[0] as connection:
             connection.sendall(b"a b a\n")
             assert any("[('a', 2), ('b', 1)]" in line for line in job.stdout)
+            job.send_signal(signal.SIGINT)
+            assert (job.communicate()[1], job.returncode) == ("", 0)

@@ -184,3 +184,16 @@ def test_lines_do_not_depend_on_how_the_bytes_are_cut(pieces):
     blocks = [*flat(map(cutter.feed, pieces)), *cutter.finish()]
     assert dict(flat(enumerate(block, block.first_line) for block in blocks)) == good
     assert len(rejected) == len(lines) - len(good)
+
+
+async def test_a_client_past_the_limit_waits_for_a_place(ssc):
+    lines = ssc.socketServerStream(0, maxConnections=1)
+    collected(lines)
+    async with ssc, client(lines.port) as first, client(lines.port) as second:
+        second.write(b"second\n")
+        first.write(b"first\n")
+        await received(ssc, 1)
+        await turns()
+        assert source_status(ssc).received == 1
+        first.close()
+        await received(ssc, 2)

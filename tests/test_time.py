@@ -140,3 +140,16 @@ def test_the_system_clock_follows_the_wall_clock_forward_and_not_back(monkeypatc
     assert clock.now() > wall - 1
     monkeypatch.setattr(time, "time", lambda: wall + 3600)
     assert clock.now() > wall + 3599
+
+
+async def test_the_buffer_counts_what_records_hold(clock):
+    ssc = StreamingContext(clock=clock, maxBatchBytes=2**20)
+
+    async def uploads():
+        while True:
+            yield "key", {"body": bytes(100_000)}
+
+    collected(ssc.iterStream(uploads()).count())
+    async with ssc:
+        await turns()
+        assert source_status(ssc).received == 21

@@ -1,5 +1,6 @@
 """Functions that change their arguments in place get what they would with copies of their own."""
 
+import asyncio
 import threading
 from dataclasses import dataclass, field
 from operator import iadd
@@ -111,3 +112,30 @@ async def test_a_record_with_one_reader_is_not_copied(ssc):
     batches = collected(ssc.iterStream(items(record)).filter(bool))
     await ssc.run()
     assert batches[0][0] is record
+
+
+def test_a_value_that_several_records_hold_is_not_changed_by_a_reducer():
+    def build(lists):
+        return lists.flatMap(lambda values: [(key, values) for key in "ab"]).reduceByKey(iadd)
+
+    assert run_batches(build, [[[1], [2]]]) == [[("a", [1, 2]), ("b", [1, 2])]]
+
+
+def test_sentinels_exceptions_and_asyncio_objects_keep_their_identity():
+    originals = [object(), KeyError("k"), asyncio.Event()]
+    ((record,),) = run_batches(lambda s: s.window(2), [[{"kept": originals}]])
+    assert record["kept"] == originals
+    assert record["kept"] is not originals
+
+
+def test_a_batch_cached_for_the_next_one_is_not_changed():
+    earlier = []
+
+    def with_earlier(rdd):
+        earlier.append(rdd.cache())
+        return earlier[0].union(rdd) if len(earlier) > 1 else rdd
+
+    def build(pairs):
+        return pairs.transform(with_earlier).map(lambda pair: pair[1].pop())
+
+    assert run_batches(build, [[("k", [1, 2])], []]) == [[2], [2]]

@@ -7,7 +7,7 @@ For `flatMap(f).map(lambda w: (w, 1)).reduceByKey(g)` the loop is:
             r2 = (r1, 1)
             key, value = r2
             if key in folded: total = folded[key]; folded[key] = f2(total, value)
-            else: folded[key] = value
+            else: folded[key] = copy(value)
 
 It keeps no account of where it is. After an exception, the line number tells the operator, and
 the local variables tell the record.
@@ -15,11 +15,13 @@ the local variables tell the record.
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
+from operator import add
 from typing import Any, NamedTuple
 
 from streamflow.compute.inlining import add_frame, inline
 from streamflow.compute.plan import Fold, Step
 from streamflow.core.blame import Site, UserFunction
+from streamflow.core.values import copy_value
 
 MAX_STEPS = 16  # Python compiles at most 20 nested blocks
 
@@ -84,7 +86,9 @@ class _Writer:
             if fold.function:
                 template = "if key in folded: total = folded[key]; folded[key] = {}"
                 self._call(template, fold.function, "total", "value")
-                self._add("else: folded[key] = value", fold.site)
+                # The function may change the first value, which other records may hold too.
+                is_pure = self.lines[-1].inlined or fold.function.call in (add, max, min)
+                self._add(f"else: folded[key] = {'value' if is_pure else 'copy(value)'}", fold.site)
             else:
                 self._add("if key in folded: folded[key].append(value)", fold.site)
                 self._add("else: folded[key] = [value]", fold.site)
@@ -118,6 +122,6 @@ def _compile(body: tuple[str, ...], function_count: int) -> Callable[..., Any]:
         "  raise",
         " return folded",
     ]
-    namespace: dict[str, Any] = {}
+    namespace: dict[str, Any] = {"copy": copy_value}
     exec(compile("\n".join(lines), "<streamflow fused loop>", "exec"), namespace)
     return namespace["fused"]  # type: ignore[no-any-return]

@@ -28,6 +28,7 @@ class Fold:
 class _Node:
     # A kept node is computed once, and each reader gets its own copy of what is `stored`.
     keep: bool = field(default=False, kw_only=True)
+    lent: bool = field(default=False, init=False)  # to user code: kept, if an action reads it now
     stored: list[Partition] | None = field(default=None, init=False, repr=False)
 
 

@@ -35,7 +35,7 @@ class Scheduler:
     def _pipes(self, plan: Plan) -> list[Pipe]:
         if plan.stored is None:
             pipes = self._unkept_pipes(plan)
-            if not plan.keep:
+            if not (plan.keep or plan.lent):
                 return pipes
             plan.stored = self._gather(pipes)
         return [Pipe(blocks, shared=True) for blocks in plan.stored]

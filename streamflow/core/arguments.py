@@ -40,6 +40,15 @@ def is_async(function: Callable[..., Any]) -> bool:
     )
 
 
+def connector(name: str, value: object, contract: type, remedy: str) -> None:
+    """Check that `value` is a `contract`, with each method async or plain as it is there."""
+    instance(name, value, contract, remedy)
+    for method, declared in inspect.getmembers(contract, inspect.isfunction):
+        if is_async(declared) != is_async(getattr(value, method)):
+            kind = "an async def" if is_async(declared) else "a plain def"
+            raise TypeError(f"{type(value).__name__}.{method} must be {kind}")
+
+
 def accepts(function: Callable[..., Any], count: int) -> bool:
     """Whether `function` takes `count` positional arguments, as far as it tells."""
     try:

@@ -2,7 +2,8 @@
 
 import inspect
 import reprlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,7 +37,7 @@ class Site:
 
     def blame(self, error: BaseException, record: Any = _NO_RECORD, detail: str = "") -> None:
         """Add a note to `error`, which the caller then re-raises. The innermost operator wins."""
-        if any(note.startswith(_NOTE) for note in getattr(error, "__notes__", ())):
+        if _is_blamed(error):
             return
         on_record = "" if record is _NO_RECORD else f", on record {_short.repr(record)}"
         note = f"{_NOTE}{self}{on_record}{detail}"
@@ -46,6 +47,20 @@ class Site:
             substitute.add_note(note)
             raise substitute from error
         error.add_note(note)
+
+
+@contextmanager
+def blaming(connector: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if not _is_blamed(error):
+            error.add_note(_NOTE + connector)
+        raise
+
+
+def _is_blamed(error: BaseException) -> bool:
+    return any(note.startswith(_NOTE) for note in getattr(error, "__notes__", ()))
 
 
 def blame_batch(error: BaseException, batch: str) -> None:

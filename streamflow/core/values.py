@@ -12,6 +12,7 @@ ATOMS = frozenset(
     {NoneType, bool, int, float, complex, str, bytes, frozenset, range, object}
     | {date, datetime, time, timedelta}
 )
+_SHARED = (type, FunctionType, BaseException)  # many exceptions do not survive pickling
 
 
 def are_immutable(values: Collection[Any]) -> bool:
@@ -50,30 +51,31 @@ def _through_pickle(value: Any) -> Any:
     # Several times faster than deepcopy, and it meets a handle before it has built anything.
     buffer = io.BytesIO()
     dumper = _Dumper(buffer, pickle.HIGHEST_PROTOCOL)
-    dumper.code = []
+    dumper.shared = []
     dumper.dump(value)
     buffer.seek(0)
     loader = _Loader(buffer)
-    loader.code = dumper.code
+    loader.shared = dumper.shared
     return loader.load()
 
 
 class _Dumper(pickle.Pickler):
-    """Passes classes and functions by reference, so that local ones and lambdas work too."""
+    """Passes by reference what has an identity rather than a value. So local classes work too."""
 
-    code: list[Any]
+    shared: list[Any]
 
     def reducer_override(self, obj: Any) -> Any:
-        if isinstance(obj, type | FunctionType) and obj is not _Loader:
-            self.code.append(obj)
-            return _Loader, (len(self.code) - 1,)
+        is_handle = type(obj) is object or type(obj).__module__.startswith("asyncio.")
+        if is_handle or (isinstance(obj, _SHARED) and obj is not _Loader):
+            self.shared.append(obj)
+            return _Loader, (len(self.shared) - 1,)
         return NotImplemented
 
 
 class _Loader(pickle.Unpickler):
-    code: list[Any]
+    shared: list[Any]
 
     def find_class(self, module: str, name: str) -> Any:
         if (module, name) == (__name__, _Loader.__name__):
-            return self.code.__getitem__
+            return self.shared.__getitem__
         return super().find_class(module, name)

@@ -1,19 +1,20 @@
 """A receiver's bounded buffer: its blocks from when they are accepted until they are committed."""
 
 import math
-import sys
 from collections import deque
 from itertools import islice
 from typing import Any
 
 from streamflow.core.blocks import Block, RecordBlock
 from streamflow.core.signal import Signal
-from streamflow.engine.feed import OBJECT_ALLOWANCE, weigh
+from streamflow.core.values import ATOMS
 from streamflow.engine.journal import Arrival
 from streamflow.engine.status import SourceStatus
 from streamflow.engine.ticker import Ticker
+from streamflow.engine.weights import weigh, weigh_record
 
 _BLOCKS_PER_BATCH = 256  # at least, so that a batch can be cut close to its limit
+_WEIGH_EVERY = 16  # of the records that take time to weigh
 
 
 class Buffer:
@@ -34,6 +35,7 @@ class Buffer:
         self._loose: list[Any] = []  # records of the block that is still open
         self._loose_weight = 0
         self._loose_tick = 0
+        self._record_weight = 0
         self.first = first
         self.overflowed = False  # it has been full, and not empty since
         self.status = SourceStatus(pending=sum(len(arrival.block) for arrival in logged))
@@ -62,8 +64,10 @@ class Buffer:
         if opens_block:
             self._seal()
             self._loose_tick = self._ticker.reached + 1
+        if type(record) in ATOMS or len(self._loose) % _WEIGH_EVERY == 0:
+            self._record_weight = weigh_record(record)
         self._loose.append(record)
-        self._loose_weight += sys.getsizeof(record) + OBJECT_ALLOWANCE
+        self._loose_weight += self._record_weight
         self.status.received += 1
         self.status.pending += 1
         if self._loose_weight > self._block_bytes:

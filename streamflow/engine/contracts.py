@@ -58,9 +58,6 @@ class Source(_Connector, ABC, Generic[T]):
     bounded = False
     """The source has ended once every listed partition has been read to its end."""
 
-    skip_existing = False
-    """On the job's very first start, begin at the ends that are listed then."""
-
     partitions_per_batch: int | None = None
     """How many partitions one batch may read from."""
 
@@ -71,6 +68,7 @@ class Source(_Connector, ABC, Generic[T]):
     async def partitions(self, final: bool) -> Mapping[str, Any]:
         """Each partition's name and end position, in the order to read them.
 
+        The first may fill a batch, so a source that wants to be fair rotates them.
         With `final`, the job will not ask again: count in a record that might yet grow.
         """
 
@@ -83,6 +81,10 @@ class Source(_Connector, ABC, Generic[T]):
         Stop at about `limit` bytes, or sooner; a batch reads each partition once. To replay a
         batch, `end` is a position that this method returned, and the records must be the same.
         """
+
+    async def first_positions(self, ends: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Where to begin on the job's very first start, for partitions not to be read whole."""
+        return {}
 
     def holds_back(self, position: Any) -> bool:
         """Whether reading stopped at `position` only because the next record might yet grow.

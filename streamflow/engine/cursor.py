@@ -6,9 +6,10 @@ from typing import Any
 from streamflow.core.blocks import Block, RecordBlock, count_records
 from streamflow.core.errors import CheckpointError
 from streamflow.engine.contracts import Source
-from streamflow.engine.feed import Cut, weigh
+from streamflow.engine.feed import Cut
 from streamflow.engine.program import Mode
 from streamflow.engine.status import SourceStatus
+from streamflow.engine.weights import weigh
 
 
 class Cursor:
@@ -38,11 +39,11 @@ class Cursor:
         await self._source.open()
         try:
             await self._list(final=self._mode.available_now)
+            if self._first_start:
+                self.position = dict(await self._source.first_positions(self._ends))
         except BaseException:
             await self._source.close()
             raise
-        if self._first_start and self._source.skip_existing:
-            self.position = dict(self._ends)
         self._note_end()
 
     async def close(self) -> None:
@@ -58,7 +59,7 @@ class Cursor:
     async def cut(self, tick: float) -> Cut:
         if not self._final:
             await self._list(final=self.stopping)
-        position = dict(self.position)
+        position = {name: at for name, at in self.position.items() if name in self._ends}
         blocks: list[Block] = []
         room, moved = self._batch_bytes, 0
         for name, end in self._unread().items():
@@ -73,7 +74,7 @@ class Cursor:
                 moved += 1
             elif self._final:
                 del self._ends[name]  # it will never give what it listed
-        return self._cut(blocks, position if moved else None)
+        return self._cut(blocks, position if moved or len(position) < len(self.position) else None)
 
     async def replay(self, end: dict[str, Any]) -> Cut:
         blocks: list[Block] = []
@@ -101,7 +102,6 @@ class Cursor:
 
     async def _list(self, final: bool) -> None:
         self._ends = dict(await self._source.partitions(final))
-        self.position = {name: at for name, at in self.position.items() if name in self._ends}
         self._final = final
 
     def _unread(self) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from streamflow.compute.graph import Graph
-from streamflow.core.blame import blame_batch
+from streamflow.core.blame import blame_batch, blaming
 from streamflow.core.blocks import count_records
 from streamflow.core.lanes import Lane
 from streamflow.engine import events
@@ -33,11 +33,14 @@ class Cycle:
 
     async def run(self, unfinished: BatchPlan | None) -> None:
         """Run batches until none is left to run."""
-        if unfinished:
-            await self._replay(unfinished)
-        while (tick := await self.schedule.next_tick(self.progress)) is not None:
-            await self._cut(tick)
-            await self.bus.caught_up()
+        try:
+            if unfinished:
+                await self._replay(unfinished)
+            while (tick := await self.schedule.next_tick(self.progress)) is not None:
+                await self._cut(tick)
+                await self.bus.caught_up()
+        except ConsumerAbsent:
+            return
 
     async def _replay(self, plan: BatchPlan) -> None:
         cuts = {
@@ -50,7 +53,8 @@ class Cycle:
         cuts = {}
         for id_, feed in self.feeds.items():
             horizon = self.schedule.input_horizon(tick, feed)
-            cuts[id_] = Cut() if horizon is None else await feed.cut(horizon)
+            with blaming(f"the source {id_}"):
+                cuts[id_] = Cut() if horizon is None else await feed.cut(horizon)
         ends = {id_: cut.end for id_, cut in cuts.items() if cut.end is not None}
         if ends or self.schedule.runs_without_input(tick, self.progress):
             await self._run_batch(BatchPlan(self.progress.batches, tick, ends), cuts)
@@ -66,9 +70,11 @@ class Cycle:
             batches = await self._compute(plan.tick, info, cuts)
             for output, batch in batches:
                 self.bus.emit(events.OutputOperationStarted(info, output.name))
-                await output.sink.stage(batch)
+                with blaming(f"the output {output.name}"):
+                    await output.sink.stage(batch)
             for output, _ in batches:
-                await output.sink.commit(plan.batch_id)
+                with blaming(f"the output {output.name}"):
+                    await output.sink.commit(plan.batch_id)
                 self.bus.emit(events.OutputOperationCompleted(info, output.name))
             await self._commit(plan, cuts)
             self.bus.emit(events.BatchCompleted(info, self.program.clock.now() - began))

@@ -3,18 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from streamflow.core.blocks import Block, Partition, TextBlock
+from streamflow.core.blocks import Block, Partition
 from streamflow.engine.status import SourceStatus
-
-# Added to an object's own size, for its place in a list and for what it refers to.
-OBJECT_ALLOWANCE = 128
-
-
-def weigh(block: Block) -> int:
-    """About how many bytes `block` keeps in memory."""
-    if isinstance(block, TextBlock):
-        return len(block.data) + 2 * OBJECT_ALLOWANCE
-    return len(block) * 2 * OBJECT_ALLOWANCE
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,10 +1,12 @@
 """The feed of a receiver: runs it, logs what it pushes, and cuts that into batches."""
 
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
-import anyio
-
+from streamflow.core.blame import blaming
 from streamflow.core.blocks import count_records
+from streamflow.core.crew import guarded, run_unless
 from streamflow.engine.buffer import Buffer
 from streamflow.engine.contracts import Receiver
 from streamflow.engine.events import Bus, ReceiverError, ReceiverStarted, ReceiverStopped
@@ -27,7 +29,6 @@ class Inbox:
         self._receiver = receiver
         self._journal = journal
         self._logged = buffer.end
-        self._receiving = anyio.CancelScope()
         self.id = id_
         self.buffer = buffer
         self.bus = bus
@@ -46,26 +47,27 @@ class Inbox:
         finally:
             await self._receiver.close()
 
-    async def receive(self, available_now: bool) -> Exception | None:
+    async def receive(self, available_now: bool) -> BaseException | None:
         """Run the receiver to its end, and return the error that ended it, if one did."""
         intake: Intake[Any] = Intake(self)
-        receiver = self._receiver
+        receiver, errors = self._receiver, list[BaseException]()
+
+        async def run(method: Callable[[Intake[Any]], Awaitable[None]]) -> None:
+            with blaming(f"the source {self.id}"):
+                await method(intake)
+
         self.bus.emit(ReceiverStarted(self.id))
-        try:
-            with self._receiving:
-                await (receiver.receive_available if available_now else receiver.receive)(intake)
-            if self._receiving.cancelled_caught and not available_now:
-                await receiver.receive_available(intake)
-        except Exception as error:
-            error.add_note(f"streamflow: the source {self.id} failed")
+        first = partial(run, receiver.receive_available if available_now else receiver.receive)
+        cancelled = await run_unless(first, errors.append, self.changed, lambda: self.stopping)
+        if cancelled and not available_now:
+            await guarded(partial(run, receiver.receive_available), errors.append)
+        for error in errors:
             self.status.error = error
             self.bus.emit(ReceiverError(self.id, error))
-            return error
-        finally:
-            self.status.ended = True
-            self.bus.emit(ReceiverStopped(self.id))
-            self.changed.notify()
-        return None
+        self.status.ended = True
+        self.bus.emit(ReceiverStopped(self.id))
+        self.changed.notify()
+        return errors[0] if errors else None
 
     async def keep_logging(self) -> None:
         """Whatever arrives during one write shares the next."""
@@ -80,7 +82,7 @@ class Inbox:
 
     def stop(self) -> None:
         self.stopping = True
-        self._receiving.cancel()
+        self.changed.notify()
 
     def next_input_tick(self) -> int | None:
         return self.buffer.oldest_tick()

@@ -38,7 +38,7 @@ class FilePosition:
     modified_ns: int = 0
     unfinished_line: bytes = field(default=b"", repr=False)
     settled: bool = field(default=False, compare=False)  # a last line needs no line end
-    line: int = field(default=1, compare=False)
+    line: int | None = field(default=1, compare=False)  # `None`: skipped to here, not read
     decoder_state: tuple[bytes, int] | None = field(default=None, compare=False, repr=False)
     # Of the bytes just before `offset`, to tell a file that grew from one that was replaced.
     fingerprint: int | None = field(default=None, compare=False, repr=False)
@@ -52,7 +52,7 @@ class TextFileSource(Source[str]):
     encoding: str
     max_line_bytes: int
     settle_seconds: float
-    skip_existing: bool
+    new_files_only: bool
     partitions_per_batch: int | None
 
     async def open(self) -> None:
@@ -67,16 +67,27 @@ class TextFileSource(Source[str]):
     async def read(
         self, partition: str, start: FilePosition | None, end: FilePosition, limit: int
     ) -> tuple[Sequence[Block], FilePosition | None]:
-        if start and start.fingerprint is None:  # only ever listed: newFilesOnly passed it over
-            return [], replace(end, fingerprint=None)
         path = self.directory / partition
         try:
             async with aiofiles.open(path, "rb", executor=self._lane) as file:
                 if start is None or start.fingerprint != await _fingerprint(file, start.offset):
                     start = FilePosition()
+                if start.line is None:
+                    if end.offset == start.offset:  # only touched
+                        return [], replace(start, modified_ns=end.modified_ns)
+                    start = await self._pass_over(file, path, start)
                 return await self._read(file, _Lines(self, path, start), end, limit)
         except FileNotFoundError:  # renamed or deleted since it was listed
             return [], start
+
+    async def first_positions(self, ends: Mapping[str, FilePosition]) -> dict[str, FilePosition]:
+        positions = {}
+        for name, end in ends.items() if self.new_files_only else ():
+            with suppress(FileNotFoundError):
+                async with aiofiles.open(self.directory / name, "rb", executor=self._lane) as file:
+                    fingerprint = await _fingerprint(file, end.offset)
+                positions[name] = replace(end, line=None, fingerprint=fingerprint)
+        return positions
 
     def holds_back(self, position: FilePosition) -> bool:
         return position.at_end and bool(position.unfinished_line)
@@ -94,6 +105,15 @@ class TextFileSource(Source[str]):
                         settled = final or abs(time.time() - stat.st_mtime) >= self.settle_seconds
                         files[name] = FilePosition(stat.st_size, stat.st_mtime_ns, settled=settled)
         return dict(sorted(files.items(), key=lambda item: (item[1].modified_ns, item[0])))
+
+    async def _pass_over(
+        self, file: AsyncBufferedReader, path: Path, end: FilePosition
+    ) -> FilePosition:
+        """Only reading finds the line number and the decoder's state in a skipped file."""
+        lines, end = _Lines(self, path, FilePosition()), replace(end, fingerprint=None)
+        for _ in range(end.offset // _READ_BYTES + 1):
+            _, position = await self._read(file, lines, end, _READ_BYTES)
+        return position
 
     async def _read(
         self, file: AsyncBufferedReader, lines: "_Lines", end: FilePosition, limit: int
@@ -127,7 +147,7 @@ class _Lines:
         if start.decoder_state:
             self._decoder.setstate(start.decoder_state)
         self._cutter = LineCutter(
-            str(path), source.max_line_bytes, _refuse, start.line, start.unfinished_line
+            str(path), source.max_line_bytes, _refuse, start.line or 1, start.unfinished_line
         )
         self._ended_early = start.settled  # the last line was taken without its line end
         self.path = path

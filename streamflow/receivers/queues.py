@@ -1,7 +1,7 @@
 """Sources inside the process: an asyncio queue, an async iterable, a list of batches."""
 
 import asyncio
-from collections.abc import AsyncIterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterable, Mapping, Sequence
 from typing import TypeVar
 
 from streamflow.core.blocks import Block, RecordBlock
@@ -49,8 +49,13 @@ class IterableReceiver(Receiver[T]):
         self._iterable = iterable
 
     async def receive(self, intake: Intake[T]) -> None:
-        async for record in self._iterable:
-            await intake.push(record)
+        try:
+            async for record in self._iterable:
+                await intake.push(record)
+        finally:
+            # Cancelled while it ran, a generator has ended. Cancelled at a push, it must too.
+            if isinstance(self._iterable, AsyncGenerator):
+                await self._iterable.aclose()
 
     async def receive_available(self, intake: Intake[T]) -> None:
         # An iterable cannot tell what it holds now, so availableNow takes all that it yields.

@@ -15,8 +15,9 @@ from streamflow.core.lines import LineCutter
 from streamflow.engine.contracts import Receiver
 from streamflow.engine.intake import Intake
 
-_READ_BYTES = 256 * 1024
-_READS_AT_STOP = 64  # enough for both ends' socket buffers; a sender that goes on is cut off
+_FIRST_READ_BYTES = 4096
+_MAX_READ_BYTES = 256 * 1024
+_BYTES_AT_STOP = 16 * 1024 * 1024  # more than both ends buffer; a sender that goes on is cut off
 _CONNECT_SECONDS = 10
 _FIRST_RETRY_SECONDS = 0.1
 _LAST_RETRY_SECONDS = 2.0
@@ -29,9 +30,10 @@ class _Connection:
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         self._socket = sock
         self._intake = intake
-        self._lines = LineCutter(peer, limit, intake.reject)
+        self._lines = LineCutter(peer, limit, self._reject)
+        self._read_bytes = _FIRST_READ_BYTES
         self.is_open = True
-        self.had_data = False
+        self.bytes_read = 0
 
     async def read_to_end(self) -> None:
         while self.is_open:
@@ -39,26 +41,31 @@ class _Connection:
             await self._read()
 
     async def read_available(self) -> None:
-        for _ in range(_READS_AT_STOP):
-            if not (self.is_open and await self._read()):
-                break
+        limit = self.bytes_read + _BYTES_AT_STOP
+        while self.is_open and self.bytes_read < limit and await self._read():
+            pass
 
     def close(self, reason: str = "was cut off by the job's stop") -> None:
         self._lines.drop_unfinished(reason)
         self._socket.close()
         self.is_open = False
 
+    def _reject(self, reason: str) -> None:
+        self._read_bytes = _FIRST_READ_BYTES  # sorting out bad lines is slow, and is on the loop
+        self._intake.reject(reason)
+
     async def _read(self) -> bool:
         await self._intake.room()  # first, or every client could overshoot the bound by one read
         try:
-            data = self._socket.recv(_READ_BYTES)
+            data = self._socket.recv(self._read_bytes)
         except BlockingIOError:
             return False
         except OSError as error:
             self.close(f"was cut off: {error}")
             return False
         if data:
-            self.had_data = True
+            self.bytes_read += len(data)
+            self._read_bytes = min(2 * self._read_bytes, _MAX_READ_BYTES)
             await self._intake.push_blocks(self._lines.feed(data))
         else:
             last_line = self._lines.finish()
@@ -110,7 +117,7 @@ class SocketClient(_SocketReceiver):
                 intake.report(None)
                 connection = self._adopt(sock, (self._host, self._port), intake)
                 await self._serve(connection)
-                if connection.had_data:
+                if connection.bytes_read:
                     delay = _FIRST_RETRY_SECONDS
             await intake.sleep(delay)
             delay = min(2 * delay, _LAST_RETRY_SECONDS)

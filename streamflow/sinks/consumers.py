@@ -37,6 +37,7 @@ class Results(Sink[T]):
         self._program = program
         self._changed = program.changed
         self._offered: Batch[T] | None = None
+        self._held: Batch[T] | None = None
         self._holder: asyncio.Task[Any] | None = None  # has a batch, not yet acknowledged
         self._consumer: asyncio.Task[Any] | None = None  # asked last, and has not left its loop
         self._loop: object = None
@@ -67,8 +68,8 @@ class Results(Sink[T]):
         if self._offered is None:
             job.raise_error()
             raise StopAsyncIteration
-        batch, self._offered, self._holder = self._offered, None, task
-        return batch
+        self._held, self._offered, self._holder = self._offered, None, task
+        return self._held
 
     def leave(self, loop: object) -> None:
         """An `async for` has ended, by `break` for one."""
@@ -91,18 +92,26 @@ class Results(Sink[T]):
             if waiting.cancelled_caught:
                 patience = float("inf")
                 if job.departure or not self._is_present():
-                    log.warning("the job is waiting for batch %d to be consumed", batch_id)
+                    log.warning(
+                        "the job is waiting for batch %d to be consumed. Keep iterating over its "
+                        "results() while it runs, or stop it and leave the loop.",
+                        batch_id,
+                    )
 
     async def close(self) -> None:
-        self._offered = self._holder = None
+        self._offered = self._held = self._holder = None
 
     def _acknowledge(self, job: Job) -> None:
-        if (holder := self._holder) is not None:
-            # A task that reads several streams in step could never ask them all at once.
-            for output in job.outputs:
-                if isinstance(output.sink, Results) and output.sink._holder is holder:
-                    output.sink._holder = None
-            self._changed.notify()
+        if (holder := self._holder) is None:
+            return
+        if holder.done() and (holder.cancelled() or holder.exception()):
+            self._offered, self._holder = self._held, None  # it died with the batch in its hands
+            return
+        # A task that reads several streams in step could never ask them all at once.
+        for output in job.outputs:
+            if isinstance(output.sink, Results) and output.sink._holder is holder:
+                output.sink._held = output.sink._holder = None
+        self._changed.notify()
 
     def _is_acknowledged(self, job: Job) -> bool:
         if self._offered is not None:
