@@ -7,14 +7,13 @@ from typing import Any
 
 from streamflow.core.blocks import Block, RecordBlock
 from streamflow.core.signal import Signal
-from streamflow.core.values import ATOMS
 from streamflow.engine.journal import Arrival
 from streamflow.engine.status import SourceStatus
 from streamflow.engine.ticker import Ticker
-from streamflow.engine.weights import weigh, weigh_record
+from streamflow.engine.weights import ALLOWANCE, weigh, weigh_record
 
 _BLOCKS_PER_BATCH = 256  # at least, so that a batch can be cut close to its limit
-_WEIGH_EVERY = 16  # of the records that take time to weigh
+_WEIGH_EVERY = 31  # of the records that take time to weigh; a prime, to miss no regular pattern
 
 
 class Buffer:
@@ -35,7 +34,7 @@ class Buffer:
         self._loose: list[Any] = []  # records of the block that is still open
         self._loose_weight = 0
         self._loose_tick = 0
-        self._record_weight = 0
+        self._record_weight = ALLOWANCE
         self.first = first
         self.overflowed = False  # it has been full, and not empty since
         self.status = SourceStatus(pending=sum(len(arrival.block) for arrival in logged))
@@ -64,10 +63,13 @@ class Buffer:
         if opens_block:
             self._seal()
             self._loose_tick = self._ticker.reached + 1
-        if type(record) in ATOMS or len(self._loose) % _WEIGH_EVERY == 0:
-            self._record_weight = weigh_record(record)
+        if type(record) in (str, bytes):
+            self._loose_weight += len(record) + ALLOWANCE
+        else:
+            if self.status.received % _WEIGH_EVERY == 0 or opens_block:
+                self._record_weight = weigh_record(record)
+            self._loose_weight += self._record_weight
         self._loose.append(record)
-        self._loose_weight += self._record_weight
         self.status.received += 1
         self.status.pending += 1
         if self._loose_weight > self._block_bytes:

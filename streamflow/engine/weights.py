@@ -8,19 +8,19 @@ from streamflow.core.blocks import Block, TextBlock
 from streamflow.core.values import ATOMS
 
 # Added to each object's size, for the references to it and the allocator's overhead.
-_ALLOWANCE = 128
+ALLOWANCE = 128
 _SAMPLE = 16
 
 
 def weigh(block: Block) -> int:
     """About how many bytes `block` keeps in memory."""
     if isinstance(block, TextBlock):
-        return len(block.data) + 2 * _ALLOWANCE
+        return len(block.data) + 2 * ALLOWANCE
     return _scaled([weigh_record(record) for record in islice(block, _SAMPLE)], len(block))
 
 
 def weigh_record(record: Any) -> int:
-    return _size(record, depth=3) + _ALLOWANCE
+    return _size(record, depth=3) + ALLOWANCE
 
 
 def _size(value: Any, depth: int) -> int:
