@@ -19,7 +19,8 @@ from streamflow.operators import stateless
 from streamflow.operators.state import UpdateState
 from streamflow.operators.windows import ReducedWindow, Window
 from streamflow.rdd import RDD, Batch
-from streamflow.sinks import consumers
+from streamflow.sinks.live import live_of
+from streamflow.sinks.results import Results, iterate, results_of
 from streamflow.sinks.callbacks import Callback, print_batch
 
 if TYPE_CHECKING:
@@ -182,17 +183,17 @@ class DStream(Generic[T_co]):
         arguments.connector("sink", sink, Sink, "; for a function, use foreachRDD()")
         self._program.add_output("saveTo", self._stream, sink, name)
 
-    def results(self) -> consumers.Results[T_co]:
+    def results(self) -> Results[T_co]:
         """Every batch, for `async for`. It is an output: the job waits for its consumer."""
-        return consumers.results_of(self._program, self._stream)
+        return results_of(self._program, self._stream)
 
     def live(self) -> AsyncIterable[Batch[T_co]]:
         """The newest batch each time, for any number of `async for` loops. A slow one skips."""
-        return consumers.live_of(self._program, self._stream)
+        return live_of(self._program, self._stream)
 
     def __aiter__(self) -> AsyncIterator[Batch[T_co]]:
         """Short for `results()`, in a job that has no other output."""
-        return consumers.iterate(self._program, self._stream)
+        return iterate(self._program, self._stream)
 
     def _apply(self, transformation: stateless.Transformation) -> DStream[Any]:
         def derive(_: datetime, parents: list[Plan]) -> Plan:

@@ -8,7 +8,7 @@ import anyio
 from streamflow.core.errors import StreamingError
 from streamflow.engine.job import Departure, Job
 from streamflow.engine.program import Mode, Program
-from streamflow.sinks import consumers
+from streamflow.sinks import results
 
 CANCELLED_DRAIN_SECONDS = 5.0
 
@@ -46,7 +46,7 @@ class Hosted:
         await self.started()
         try:
             on_start()
-            with anyio.move_on_after(consumers.MEETING_SECONDS):
+            with anyio.move_on_after(results.MEETING_SECONDS):
                 await self._changed.until(lambda: job.outputs or job.stop_requested)
             if not (job.outputs or job.stop_requested):
                 raise StreamingError(NO_OUTPUT)
@@ -72,4 +72,4 @@ class Hosted:
                     job.abort()
                     await asyncio.wait([self._task])
         if error is None and task not in job.told_of_error:
-            job.raise_error()
+            job.raise_error(task)

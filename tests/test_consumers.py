@@ -3,7 +3,6 @@ import asyncio
 import pytest
 
 from streamflow import StreamingError
-from streamflow.sinks import consumers
 from tests.helpers import collected, committed, flat, items, received, turns, until
 
 
@@ -180,7 +179,7 @@ async def test_two_tasks_cannot_share_results(ssc):
 
 
 async def test_a_job_or_a_loop_that_would_wait_for_ever_says_so(ssc, monkeypatch):
-    monkeypatch.setattr(consumers, "MEETING_SECONDS", 0)
+    monkeypatch.setattr("streamflow.sinks.results.MEETING_SECONDS", 0)
     numbers = ssc.queueStream([[1]])
     with pytest.raises(StreamingError, match="async with ssc"):
         await records_of(numbers)
@@ -189,7 +188,7 @@ async def test_a_job_or_a_loop_that_would_wait_for_ever_says_so(ssc, monkeypatch
 
 
 async def test_a_job_that_waits_long_for_its_consumer_says_so(ssc, monkeypatch, caplog):
-    monkeypatch.setattr(consumers, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("streamflow.sinks.results.PATIENCE_SECONDS", 0)
     results = ssc.iterStream(items(1)).results()
     async with ssc:
         await until(lambda: "waiting for batch 0" in caplog.text)
@@ -234,3 +233,10 @@ async def test_a_batch_whose_consumer_died_goes_to_the_next_consumer(ssc, clock)
         clock.advance(2)
         await asyncio.gather(die(), return_exceptions=True)
         assert await records_of(results) == [[1], [2]]
+
+
+async def test_a_failure_taken_through_wait_for_is_not_raised_again(ssc):
+    results = ssc.iterStream(items("x")).map(int).results()
+    async with ssc:
+        with pytest.raises(ValueError, match="invalid literal"):
+            await asyncio.wait_for(anext(results), 30)

@@ -73,9 +73,9 @@ class Job:
             )
         return JobStatus(state, error=self.error, sources=sources)
 
-    def raise_error(self) -> None:
+    def raise_error(self, task: asyncio.Task[Any] | None) -> None:
         if self.error is not None:
-            self.told_of_error.add(asyncio.current_task())
+            self.told_of_error.add(task)
             raise self.error
 
     async def run(self) -> None:

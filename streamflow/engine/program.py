@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -55,6 +56,14 @@ class Program:
     def active_job(self) -> Job | None:
         """The job, from its start until it has ended and its host has left."""
         return self.job if self.job and not (self.job.ended and self.job.departure) else None
+
+    async def latest_job(self) -> Job:
+        """The active job; else the one that ran last; else, once it starts, the first."""
+        if not self.active_job:
+            await asyncio.sleep(0)  # a task that starts the job again may be next in line
+            await self.changed.until(lambda: self.job)
+        assert self.job is not None
+        return self.job
 
     def require_idle(self, what: str) -> None:
         if self.active_job:

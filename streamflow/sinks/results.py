@@ -1,4 +1,4 @@
-"""Outputs that are read with `async for`."""
+"""`stream.results()`: an output for `async for` that loses no batch."""
 
 import asyncio
 import logging
@@ -59,14 +59,14 @@ class Results(Sink[T]):
             )
         self._consumer, self._loop, self._waiting = task, loop, True
         try:
-            job = await _job_of(self._program)
+            job = await self._program.latest_job()
             self._acknowledge(job)
             await self._changed.until(lambda: self._offered is not None or job.ended)
         finally:
             self._waiting = False
             self._changed.notify()
         if self._offered is None:
-            job.raise_error()
+            job.raise_error(task)
             raise StopAsyncIteration
         self._held, self._offered, self._holder = self._offered, None, task
         return self._held
@@ -82,7 +82,7 @@ class Results(Sink[T]):
         self._changed.notify()
 
     async def commit(self, batch_id: int) -> None:
-        job = await _job_of(self._program)
+        job = await self._program.latest_job()
         patience = anyio.current_time() + PATIENCE_SECONDS
         while not self._is_acknowledged(job):
             if job.departure and not self._is_present():
@@ -166,48 +166,6 @@ class _Loop(Generic[T]):
         return await self._results.next(task, self._token)
 
 
-class Live(Sink[T]):
-    """The newest batch of a stream, for any number of readers. The job waits for none of them."""
-
-    def __init__(self, program: Program) -> None:
-        self._program = program
-        self._newest: Batch[T] | None = None
-
-    def __aiter__(self) -> AsyncIterator[Batch[T]]:
-        return _LiveLoop(self)
-
-    async def after(self, seen: Batch[T] | None) -> Batch[T]:
-        job = await _job_of(self._program)
-        await self._program.changed.until(lambda: self._newest not in (None, seen) or job.ended)
-        if self._newest is None or self._newest is seen:
-            job.raise_error()
-            raise StopAsyncIteration
-        return self._newest
-
-    async def open(self, session: SinkSession) -> None:
-        self._newest = None
-
-    async def stage(self, batch: Batch[T]) -> None:
-        self._staged = batch._for_many_readers()
-
-    async def commit(self, batch_id: int) -> None:
-        self._newest = self._staged
-        self._program.changed.notify()
-
-
-class _LiveLoop(Generic[T]):
-    def __init__(self, live: Live[T]) -> None:
-        self._live = live
-        self._seen: Batch[T] | None = None
-
-    def __aiter__(self) -> "_LiveLoop[T]":
-        return self
-
-    async def __anext__(self) -> Batch[T]:
-        self._seen = await self._live.after(self._seen)
-        return self._seen
-
-
 def results_of(program: Program, stream: Stream) -> Results[Any]:
     if not (job := program.active_job):
         results: Results[Any] = Results(program)
@@ -239,30 +197,7 @@ def iterate(program: Program, stream: Stream) -> AsyncIterator[Batch[Any]]:
     return _Loop(find)
 
 
-def live_of(program: Program, stream: Stream) -> Live[Any]:
-    job = program.active_job
-    outputs = job.outputs if job else program.outputs
-    for output in outputs:
-        if output.stream is stream and isinstance(output.sink, Live):
-            return output.sink
-    live: Live[Any] = Live(program)
-    if not job:
-        program.add_output("live", stream, live)
-    elif outputs and stream not in ancestry([output.stream for output in outputs]):
-        raise StreamingError("the job does not compute this stream; call live() before it starts")
-    else:
-        outputs.append(Output(f"live#{len(outputs) + 1}", stream, live))
-        program.changed.notify()
-    return live
-
-
 async def _ready(results: Results[T]) -> Results[T]:
     return results
 
 
-async def _job_of(program: Program) -> Job:
-    if not program.active_job:
-        await asyncio.sleep(0)  # a task that starts the job again may be next in line
-        await program.changed.until(lambda: program.job)
-    assert program.job is not None
-    return program.job
