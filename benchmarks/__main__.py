@@ -8,6 +8,7 @@ import statistics
 import subprocess
 import sys
 from dataclasses import dataclass
+from operator import truediv
 from pathlib import Path
 
 from benchmarks import jobs
@@ -32,11 +33,12 @@ class Contestant:
 
 
 LOOP = Contestant("hand-written loop", "loop", "", 1)
+BYTEWAX = Contestant("Bytewax", "bytewax", "1", 1)
 CONTESTANTS = [
     LOOP,
     Contestant("streamflow, files", "streamflow", "files", 1),
     Contestant("streamflow, socket", "streamflow", "socket", 1),
-    Contestant("Bytewax", "bytewax", "1", 1),
+    BYTEWAX,
     Contestant("Bytewax", "bytewax", "2", 2),
     Contestant("Pathway", "pathway", "", 2),
     Contestant("Spark Structured Streaming", "spark", "structured", 2),
@@ -87,16 +89,19 @@ def seconds_for(contestant, job, directory, answer):
 
 
 def print_table(job, line_count, seconds):
-    rates = {who: [line_count / 1000 / s for s in runs] for who, runs in seconds.items()}
-    median = {who: statistics.median(runs) for who, runs in rates.items()}
-    bytewax = next((median[who] for who in median if (who.runner, who.cores) == ("bytewax", 1)), 0)
+    def ratio(who, other):
+        """Taken within each round, because a shared machine's speed drifts between them."""
+        if other not in seconds:
+            return "-"
+        return f"{statistics.median(map(truediv, seconds[other], seconds[who])):.2f}"
+
     print(f"\n| {job} | cores | thousand lines/s | range | of the loop | of Bytewax, 1 core |")
     print("|---|--:|--:|--:|--:|--:|")
-    for who, rate in median.items():
+    for who, runs in seconds.items():
+        rates = [line_count / 1000 / run for run in runs]
         print(
-            f"| {who.name} | {who.cores} | {rate:,.0f} "
-            f"| {min(rates[who]):,.0f}-{max(rates[who]):,.0f} | {rate / median[LOOP]:.2f} "
-            f"| {f'{rate / bytewax:.2f}' if bytewax else '-'} |",
+            f"| {who.name} | {who.cores} | {statistics.median(rates):,.0f} "
+            f"| {min(rates):,.0f}-{max(rates):,.0f} | {ratio(who, LOOP)} | {ratio(who, BYTEWAX)} |",
             flush=True,
         )
 

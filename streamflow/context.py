@@ -8,7 +8,7 @@ from typing import TypeVar
 from streamflow.compute.plan import Data
 from streamflow.compute.scheduler import Scheduler
 from streamflow.core import arguments
-from streamflow.core.blocks import Partition, RecordBlock
+from streamflow.core.blocks import RecordBlock, split_evenly
 from streamflow.executors.local import LocalExecutor
 from streamflow.rdd import RDD
 
@@ -35,13 +35,8 @@ class Context:
         return self._scheduler.parallelism
 
     def parallelize(self, c: Iterable[T], numSlices: int | None = None) -> RDD[T]:
-        records = list(c)
-        count = self._partition_count(numSlices, "numSlices")
-        ends = [len(records) * index // count for index in range(count + 1)]
-        partitions: list[Partition] = [
-            [RecordBlock(records[ends[index] : ends[index + 1]])] for index in range(count)
-        ]
-        return RDD(self, Data(partitions, keep=True))
+        runs = split_evenly(list(c), self._partition_count(numSlices, "numSlices"))
+        return RDD(self, Data([[RecordBlock(run)] for run in runs], keep=True))
 
     def _as_rdd(self, name: str, records: RDD[T] | Iterable[T]) -> RDD[T]:
         if isinstance(records, RDD):

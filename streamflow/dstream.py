@@ -19,9 +19,9 @@ from streamflow.operators import stateless
 from streamflow.operators.state import UpdateState
 from streamflow.operators.windows import ReducedWindow, Window
 from streamflow.rdd import RDD, Batch
+from streamflow.sinks.callbacks import Callback, print_batch
 from streamflow.sinks.live import live_of
 from streamflow.sinks.results import Results, iterate, results_of
-from streamflow.sinks.callbacks import Callback, print_batch
 
 if TYPE_CHECKING:
     from streamflow.streaming import StreamingContext

@@ -35,7 +35,8 @@ class Hosted:
         try:
             await self._changed.until(lambda: self.job.started or self.job.ended)
         except BaseException as error:
-            self.job.abort()
+            if not self.job.started:  # or it may have accepted records already
+                self.job.abort()
             await self.leave(error)
             raise
         if not self.job.started:

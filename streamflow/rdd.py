@@ -71,7 +71,7 @@ class RDD(Generic[T_co]):
 
     def collect(self) -> list[T_co]:
         records: list[T_co] = []
-        for blocks in self.context._scheduler.run(self._pipes(), _gather):
+        for blocks in self.context._scheduler.gather_pipes(self._pipes()):
             for block in blocks:
                 records += block
         return records
@@ -133,10 +133,6 @@ class Batch(RDD[T_co]):
 
 def _as_one_list(records: Iterator[U]) -> list[list[U]]:
     return [list(records)]
-
-
-def _gather(pipe: Pipe, _: Shelf) -> Partition:
-    return pipe.gather()
 
 
 def _count(pipe: Pipe, _: Shelf) -> int:

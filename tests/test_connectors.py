@@ -68,7 +68,7 @@ async def test_a_users_receiver_acknowledges_only_what_is_logged(ssc):
             await intake.logged()
             calls.append(any(b"hello" in blob for blob in store.blobs.values()))
 
-        def committed(self, count):
+        def committed(self, count, recovered):
             calls.append(count)
 
         async def close(self):

@@ -49,6 +49,13 @@ def fail_on_two(value, *_):
         ("filter", "('k', 2)", lambda s: s.map(tuple).filter(fail_on_two)),
         ("flatMap", "('k', 2)", lambda s: s.flatMap(lambda r: (fail_on_two(r) for _ in "a"))),
         ("reduceByKey", "('k', 2)", lambda s: s.window(2).reduceByKey(lambda a, b: fail_on_two(b))),
+        (
+            "reduceByKey",
+            "('j', 2)",
+            lambda s: (
+                s.window(2).map(lambda r: ("j", r[1])).reduceByKey(lambda a, b: fail_on_two(b))
+            ),
+        ),
         ("updateStateByKey", "('k', [2])", lambda s: s.updateStateByKey(fail_on_two)),
         (
             "reduceByKeyAndWindow",

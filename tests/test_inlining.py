@@ -47,6 +47,8 @@ def test_an_inlined_lambda_does_what_calling_it_does(expression, x, y):
     function = eval(f"lambda x: {expression.replace('y', 'x')}", scope)
     rdd = Context().parallelize([x])
     assert outcome(rdd.map(function).collect) == outcome(lambda: [function(x)])
+    pair = eval(f"lambda x: (0, {expression.replace('y', 'x')})", scope)
+    assert outcome(rdd.map(pair).reduceByKey(max).collect) == outcome(lambda: [pair(x)])
     assert outcome(rdd.filter(function).collect) == outcome(lambda: list(filter(function, [x])))
     assert outcome(rdd.flatMap(function).collect) == outcome(lambda: [*iter(function(x))])
 

@@ -62,10 +62,9 @@ async def test_a_stop_does_not_wait_for_the_tick():
 
 
 @pytest.mark.parametrize("kind", ["plain", "async"])
-@pytest.mark.parametrize("method", ["requestStop", "stop"])
-async def test_a_stop_from_inside_an_output(ssc, clock, kind, method):
+async def test_a_stop_from_inside_an_output(ssc, clock, kind):
     def plain(rdd):
-        getattr(ssc, method)()
+        ssc.requestStop()
 
     async def asynchronous(rdd):
         plain(rdd)

@@ -309,3 +309,29 @@ async def test_a_crash_loses_no_acknowledged_record_and_doubles_none(clock):
         await ssc.run(availableNow=True)
         numbers = flat(seen.values())
         assert numbers == sorted({*numbers, *receiver.acknowledged})
+
+
+async def test_queue_join_counts_only_its_own_records_after_a_restart(restart, clock):
+    ssc, old, new = restart(), asyncio.Queue(), asyncio.Queue()
+    ssc.queueStream(old)
+    old.put_nowait("old")
+    async with ssc:
+        await received(ssc, 1)
+    ssc = restart(maxBatchBytes=1)
+    batches = collected(ssc.queueStream(new))
+    new.put_nowait("new")
+    async with ssc:
+        joined = asyncio.create_task(new.join())
+        clock.advance(1)
+        await committed(ssc, 0)
+        assert (batches, joined.done()) == ([["old"]], False)
+    await joined
+
+
+async def test_the_log_of_a_source_that_nothing_reads_waits(restart):
+    ssc = restart()
+    unread, other = ssc.iterStream(items(1)), ssc.queueStream([])
+    for stream, expected in ((other, []), (other, []), (unread, [[1]])):
+        async with ssc:
+            await until(lambda: ssc.status().sources["iterStream#1"].ended)
+            assert [batch.collect() async for batch in stream] == expected

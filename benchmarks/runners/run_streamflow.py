@@ -25,8 +25,8 @@ async def from_files(job, files):
 
 
 async def from_socket(job, files):
-    # A batch is as large as a file, and the interval so short that the job never waits for it.
-    ssc = StreamingContext(batchDuration=0.01, maxBatchBytes=files[0].stat().st_size)
+    # A batch is as large as a file, and takes longer than the interval, so the job never idles.
+    ssc = StreamingContext(batchDuration=0.1, maxBatchBytes=files[0].stat().st_size)
 
     def send(server):
         with server, server.accept()[0] as connection:

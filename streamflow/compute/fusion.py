@@ -4,9 +4,9 @@ For `flatMap(f).map(lambda w: (w, 1)).reduceByKey(g)` the loop is:
 
     for r0 in records:
         for r1 in f0(r0):
-            r2 = (r1, 1)
-            key, value = r2
-            if key in folded: total = folded[key]; folded[key] = f2(total, value)
+            key, value = (r1, 1)
+            total = folded.get(key, absent)
+            if total is not absent: folded[key] = f2(total, value)
             else: folded[key] = copy(value)
 
 It keeps no account of where it is. After an exception, the line number tells the operator, and
@@ -18,7 +18,7 @@ from functools import lru_cache
 from operator import add
 from typing import Any, NamedTuple
 
-from streamflow.compute.inlining import add_frame, inline
+from streamflow.compute.inlining import add_frame, inline, returns_pair
 from streamflow.compute.plan import Fold, Step
 from streamflow.core.blame import Site, UserFunction
 from streamflow.core.values import copy_value
@@ -31,7 +31,7 @@ _FIRST_LINE = 5  # of the loop's body, in what `_compile` writes
 class _Line(NamedTuple):
     code: str
     site: Site | None = None
-    record: str = ""  # the variable that holds it
+    record: str = ""  # an expression for it
     inlined: Callable[..., Any] | None = None
     hint: str = ""
 
@@ -54,7 +54,8 @@ def run_fused(
         if index >= 0 and (line := writer.lines[index]).site:
             if line.inlined:
                 add_frame(error.__traceback__, line.inlined)
-            line.site.blame(error, variables[line.record], locate(variables["r0"]) + line.hint)
+            record = eval(line.record, {}, variables)
+            line.site.blame(error, record, locate(variables["r0"]) + line.hint)
 
     loop = _compile(tuple(line.code for line in writer.lines), len(writer.functions))
     return loop(records, explain, *writer.functions)
@@ -82,16 +83,27 @@ class _Writer:
         elif fold.kind == "count":
             self._add(f"folded[{record}] = folded.get({record}, 0) + 1", fold.site)
         else:
-            self._add(f"key, value = {record}", fold.site, "; it needs (key, value) pairs")
+            self._unpack(fold.site)
+            self._add("total = folded.get(key, absent)", fold.site)
             if fold.function:
-                template = "if key in folded: total = folded[key]; folded[key] = {}"
+                template = "if total is not absent: folded[key] = {}"
                 self._call(template, fold.function, "total", "value")
                 # The function may change the first value, which other records may hold too.
                 is_pure = self.lines[-1].inlined or fold.function.call in (add, max, min)
                 self._add(f"else: folded[key] = {'value' if is_pure else 'copy(value)'}", fold.site)
             else:
-                self._add("if key in folded: folded[key].append(value)", fold.site)
+                self._add("if total is not absent: total.append(value)", fold.site)
                 self._add("else: folded[key] = [value]", fold.site)
+
+    def _unpack(self, site: Site) -> None:
+        last = self.lines[-1] if self.lines else _Line("")
+        target, _, body = last.code.partition(" = ")
+        if target == self._record and last.inlined and returns_pair(last.inlined.__code__):
+            # Unpacked where it is written, the pair is never built.
+            self.lines[-1] = last._replace(code=f"key, value = {body}")
+            self._record = "(key, value)"
+        else:
+            self._add(f"key, value = {self._record}", site, "; it needs (key, value) pairs")
 
     def _add(self, code: str, site: Site, hint: str = "") -> None:
         self.lines.append(_Line(code, site, self._record, hint=hint))
@@ -122,6 +134,6 @@ def _compile(body: tuple[str, ...], function_count: int) -> Callable[..., Any]:
         "  raise",
         " return folded",
     ]
-    namespace: dict[str, Any] = {"copy": copy_value}
+    namespace: dict[str, Any] = {"copy": copy_value, "absent": object()}
     exec(compile("\n".join(lines), "<streamflow fused loop>", "exec"), namespace)
     return namespace["fused"]  # type: ignore[no-any-return]

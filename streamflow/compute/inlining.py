@@ -19,6 +19,12 @@ def inline(function: Callable[..., Any], *arguments: str) -> str | None:
     return _checked_body(function.__code__, arguments)
 
 
+@lru_cache(maxsize=1024)
+def returns_pair(code: CodeType) -> bool:
+    """Whether an inlined body is of the form `(a, b)`."""
+    return _instructions(code)[-2] == ("BUILD_TUPLE", "2")
+
+
 def add_frame(traceback: TracebackType, function: Callable[..., Any]) -> None:
     """Put the frame that an inlined function would have had below `traceback`'s first."""
     code = function.__code__

@@ -25,7 +25,7 @@ class Scheduler:
 
     def gather(self, plan: Plan) -> list[Partition]:
         """Compute `plan` into partitions that are the caller's own."""
-        return self._gather(self.pipes(plan))
+        return self.gather_pipes(self.pipes(plan))
 
     def pipes(self, plan: Plan) -> list[Pipe]:
         """Run every stage of `plan` but the last, which is left for the caller to end."""
@@ -37,7 +37,7 @@ class Scheduler:
             pipes = self._unkept_pipes(plan)
             if not (plan.keep or plan.lent):
                 return pipes
-            plan.stored = self._gather(pipes)
+            plan.stored = self.gather_pipes(pipes)
         return [Pipe(blocks, shared=True) for blocks in plan.stored]
 
     def _unkept_pipes(self, plan: Plan) -> list[Pipe]:
@@ -51,7 +51,7 @@ class Scheduler:
             case Shuffle():
                 return self._shuffle(plan)
 
-    def _gather(self, pipes: list[Pipe]) -> list[Partition]:
+    def gather_pipes(self, pipes: list[Pipe]) -> list[Partition]:
         if any(pipe.steps or pipe.shared for pipe in pipes):
             return self.run(pipes, _gather)
         return [pipe.blocks for pipe in pipes]

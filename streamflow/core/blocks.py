@@ -3,10 +3,14 @@
 from abc import abstractmethod
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
-from streamflow.core.lanes import slices
+from streamflow.core.lanes import paced, slices
 from streamflow.core.values import are_immutable, copy_value
+
+T = TypeVar("T")
+
+_COPIED_TOGETHER = 64
 
 
 class Block(Collection[Any]):
@@ -63,8 +67,9 @@ class RecordBlock(Block):
             self.immutable = True
             return self
         copies: list[Any] = []
-        for part in slices([self.records]):
-            copies += copy_value(list(part))
+        # Records copied together go on sharing what they shared, so timing must not group them.
+        for start in paced(range(0, len(self.records), _COPIED_TOGETHER)):
+            copies += copy_value(self.records[start : start + _COPIED_TOGETHER])
         return RecordBlock(copies)
 
 
@@ -91,3 +96,8 @@ class PairBlock(Block):
 
 def count_records(blocks: Partition) -> int:
     return sum(map(len, blocks))
+
+
+def split_evenly(items: list[T], count: int) -> list[list[T]]:
+    """`count` runs that, in order, have the items in order."""
+    return [items[len(items) * n // count : len(items) * (n + 1) // count] for n in range(count)]

@@ -9,7 +9,7 @@ from streamflow.compute.graph import Graph
 from streamflow.compute.streams import Input, ancestry
 from streamflow.core.clock import Grid
 from streamflow.core.crew import guarded
-from streamflow.core.lanes import Lane
+from streamflow.core.lanes import Lane, run_in_thread
 from streamflow.engine import recovery
 from streamflow.engine.buffer import Buffer
 from streamflow.engine.contracts import Receiver, SinkSession
@@ -52,7 +52,8 @@ class Assembly:
         )
         self.ticker = Ticker(program.clock, self.recovered, program.changed)
         sources = _sources_of(outputs) if outputs else list(program.inputs)
-        recovery.check_sources(self.recovered, program.interval, sources)
+        recovery.check_interval(self.recovered.progress, program.interval)
+        recovery.check_sources(self.recovered.log, program.inputs)
         for id_ in sources:
             feed = self._new_feed(id_)
             await feed.open()
@@ -69,13 +70,13 @@ class Assembly:
     async def open_cycle(self, outputs: list[Output]) -> Cycle:
         program, recovered, resources = self._program, self.recovered, self.resources
         feeds = {id_: self.feeds[id_] for id_ in _sources_of(outputs)}
-        recovery.check_sources(recovered, program.interval, feeds)
+        recovery.check_sources(recovered.plan.ends if recovered.plan else (), feeds)
         for id_ in self.feeds.keys() - feeds:
             self.feeds[id_].stop()
         graph = Graph([output.stream for output in outputs], program.context._scheduler)
         operators = recovery.check_operators(recovered.progress, graph)
         progress = replace(recovered.progress, operators=operators)
-        resources.callback(graph.close)
+        resources.push_async_callback(run_in_thread, graph.close)  # the lane may be stuck
         lane = await resources.enter_async_context(Lane("job"))
         await lane.run(graph.restore, recovered.state)
         recovered.state, recovered.log = {}, {}  # in other hands now

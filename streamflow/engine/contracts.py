@@ -44,8 +44,11 @@ class Receiver(_Connector, ABC, Generic[T]):
         if not intake.stopping:
             log.warning("%s holds no records to run availableNow on", intake.source)
 
-    def committed(self, count: int) -> None:
-        """The next `count` records, in the order they were pushed, are fully processed."""
+    def committed(self, count: int, recovered: int) -> None:
+        """The next `count` records that were pushed in this run are fully processed.
+
+        So are `recovered` more, which an earlier run had left in the checkpoint.
+        """
 
 
 class Source(_Connector, ABC, Generic[T]):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from streamflow.core.blocks import Block, Partition
+from streamflow.core.blocks import Block, Partition, split_evenly
 from streamflow.engine.status import SourceStatus
 
 
@@ -16,11 +16,9 @@ class Cut:
     blocks_are_partitions: bool = False
 
     def partitions(self, count: int) -> list[Partition]:
-        """The blocks in runs, so that the partitions in order have the records in order."""
         if self.blocks_are_partitions and self.blocks:
             return [[block] for block in self.blocks]
-        ends = [len(self.blocks) * index // count for index in range(count + 1)]
-        return [self.blocks[ends[index] : ends[index + 1]] for index in range(count)]
+        return split_evenly(self.blocks, count)
 
 
 class Feed(Protocol):

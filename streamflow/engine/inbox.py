@@ -29,6 +29,7 @@ class Inbox:
         self._receiver = receiver
         self._journal = journal
         self._logged = buffer.end
+        self._recovered = buffer.status.pending
         self.id = id_
         self.buffer = buffer
         self.bus = bus
@@ -101,7 +102,10 @@ class Inbox:
         if cut.end is not None:
             self.position = cut.end
             self.buffer.release(cut.end)
-            self._receiver.committed(count_records(cut.blocks))
+            count = count_records(cut.blocks)
+            recovered = min(count, self._recovered)
+            self._recovered -= recovered
+            self._receiver.committed(count - recovered, recovered)
 
     async def _write_log(self) -> None:
         if self._journal.durable and (arrivals := self.buffer.since(self._logged)):

@@ -5,18 +5,20 @@ from collections.abc import Collection
 from streamflow.compute.graph import Graph
 from streamflow.core.clock import microseconds
 from streamflow.core.errors import CheckpointError
-from streamflow.engine.journal import Progress, Recovered
+from streamflow.engine.journal import Progress
 
 
-def check_sources(recovered: Recovered, interval: float, sources: Collection[str]) -> None:
-    saved_interval = recovered.progress.grid.interval
+def check_interval(progress: Progress, interval: float) -> None:
+    saved_interval = progress.grid.interval
     if saved_interval != microseconds(interval):
         raise CheckpointError(
             f"the checkpoint was made with batchDuration={saved_interval / 1e6:g}, not "
             f"{interval:g}; keep that, or start from a new checkpoint"
         )
-    unfinished = recovered.plan.ends if recovered.plan else {}
-    for source in (*recovered.log, *unfinished):
+
+
+def check_sources(with_input: Collection[str], sources: Collection[str]) -> None:
+    for source in with_input:
         if source not in sources:
             raise CheckpointError(
                 f"the checkpoint holds unprocessed input of {source}, which the job no longer "

@@ -21,6 +21,9 @@ class QueueReceiver(Receiver[T]):
         self._queue = queue
         self._unfinished = 0
 
+    async def open(self) -> None:
+        self._from_earlier_runs = self._unfinished
+
     async def receive(self, intake: Intake[T]) -> None:
         try:
             while True:
@@ -37,11 +40,12 @@ class QueueReceiver(Receiver[T]):
             self._unfinished += 1
             await intake.push(self._queue.get_nowait())
 
-    def committed(self, count: int) -> None:
-        # Records recovered from a checkpoint may have come from another process's queue.
-        for _ in range(min(count, self._unfinished)):
+    def committed(self, count: int, recovered: int) -> None:
+        recovered = min(recovered, self._from_earlier_runs)  # the rest came from another queue
+        self._from_earlier_runs -= recovered
+        self._unfinished -= count + recovered
+        for _ in range(count + recovered):
             self._queue.task_done()
-            self._unfinished -= 1
 
 
 class IterableReceiver(Receiver[T]):

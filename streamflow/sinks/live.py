@@ -70,5 +70,3 @@ def live_of(program: Program, stream: Stream) -> Live[Any]:
         outputs.append(Output(f"live#{len(outputs) + 1}", stream, live))
         program.changed.notify()
     return live
-
-

@@ -9,9 +9,9 @@ from typing import Any, Generic, TypeVar
 
 import anyio
 
-from streamflow.compute.streams import Stream, ancestry
+from streamflow.compute.streams import Stream
 from streamflow.core.errors import StreamingError
-from streamflow.engine.contracts import Sink, SinkSession
+from streamflow.engine.contracts import Sink
 from streamflow.engine.cycle import ConsumerAbsent
 from streamflow.engine.job import Job
 from streamflow.engine.program import Output, Program
@@ -40,7 +40,7 @@ class Results(Sink[T]):
         self._held: Batch[T] | None = None
         self._holder: asyncio.Task[Any] | None = None  # has a batch, not yet acknowledged
         self._consumer: asyncio.Task[Any] | None = None  # asked last, and has not left its loop
-        self._loop: object = None
+        self._token: object = None  # of the `async for` that asked last
         self._waiting = False
         self.late = late  # it joined a running job, and is no part of the program
 
@@ -51,13 +51,13 @@ class Results(Sink[T]):
         # Not `async def`: under `wait_for`, the body would run in a task other than the consumer's.
         return self.next(asyncio.current_task(), None)
 
-    async def next(self, task: asyncio.Task[Any] | None, loop: object) -> Batch[T]:
+    async def next(self, task: asyncio.Task[Any] | None, token: object) -> Batch[T]:
         if self._waiting or (self._holder and self._holder is not task and self._is_present()):
             raise StreamingError(
                 "another task is reading these results; call results() once for each reader, "
                 "before the job starts, or use live()"
             )
-        self._consumer, self._loop, self._waiting = task, loop, True
+        self._consumer, self._token, self._waiting = task, token, True
         try:
             job = await self._program.latest_job()
             self._acknowledge(job)
@@ -71,9 +71,9 @@ class Results(Sink[T]):
         self._held, self._offered, self._holder = self._offered, None, task
         return self._held
 
-    def leave(self, loop: object) -> None:
+    def leave(self, token: object) -> None:
         """An `async for` has ended, by `break` for one."""
-        if self._loop is loop:
+        if self._token is token:
             self._consumer = None
             self._changed.notify()
 
@@ -199,5 +199,3 @@ def iterate(program: Program, stream: Stream) -> AsyncIterator[Batch[Any]]:
 
 async def _ready(results: Results[T]) -> Results[T]:
     return results
-
-
