@@ -179,7 +179,11 @@ async def test_cancelling_gets_past_a_stuck_output(ssc, monkeypatch, caplog, twi
 
 async def test_a_missed_drain_deadline_raises_with_the_number_left(clock):
     ssc = StreamingContext(clock=clock, drainTimeout=5)
-    ssc.iterStream(items(1, 2, 3)).foreachRDD(lambda rdd: anyio.sleep_forever())
+
+    async def stuck(rdd):
+        await anyio.sleep_forever()
+
+    ssc.iterStream(items(1, 2, 3)).foreachRDD(stuck)
     run = asyncio.create_task(ssc.run())
     await received(ssc, 3)
     ssc.requestStop()
