@@ -15,7 +15,6 @@ the local variables tell the record.
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
-from operator import add
 from typing import Any, NamedTuple
 
 from streamflow.compute.inlining import add_frame, inline, returns_pair
@@ -88,9 +87,11 @@ class _Writer:
             if fold.function:
                 template = "if total is not absent: folded[key] = {}"
                 self._call(template, fold.function, "total", "value")
-                # The function may change the first value, which other records may hold too.
-                is_pure = self.lines[-1].inlined or fold.function.call in (add, max, min)
-                self._add(f"else: folded[key] = {'value' if is_pure else 'copy(value)'}", fold.site)
+                # An inlined body calls nothing, so it changes nothing.
+                first = (
+                    "copy(value)" if fold.copies_first and not self.lines[-1].inlined else "value"
+                )
+                self._add(f"else: folded[key] = {first}", fold.site)
             else:
                 self._add("if total is not absent: total.append(value)", fold.site)
                 self._add("else: folded[key] = [value]", fold.site)

@@ -22,6 +22,7 @@ class Fold:
     kind: Literal["reduce", "group", "count"]
     site: Site
     function: UserFunction | None = None
+    copies_first: bool = False  # the function may change a first value that other records hold too
 
 
 @dataclass(eq=False)

@@ -23,8 +23,11 @@ class Cut:
 
 class Feed(Protocol):
     status: SourceStatus
-    position: Any  # as committed
     stopping: bool
+
+    @property
+    def position(self) -> Any:
+        """As committed."""
 
     async def open(self) -> None: ...
 

@@ -36,8 +36,11 @@ class Inbox:
         self.clock = program.clock
         self.changed = program.changed
         self.status = buffer.status
-        self.position = buffer.first
         self.stopping = False
+
+    @property
+    def position(self) -> int:
+        return self.buffer.first
 
     async def open(self) -> None:
         await self._receiver.open()
@@ -100,7 +103,6 @@ class Inbox:
 
     def commit(self, cut: Cut) -> None:
         if cut.end is not None:
-            self.position = cut.end
             self.buffer.release(cut.end)
             count = count_records(cut.blocks)
             recovered = min(count, self._recovered)

@@ -15,7 +15,7 @@ from streamflow.core.blocks import PairBlock, Partition, RecordBlock
 from streamflow.core.lanes import paced
 from streamflow.core.values import ATOMS, copy_value
 from streamflow.operators.shelved import Shelved
-from streamflow.operators.stateless import group_by_key, reduce_by_key
+from streamflow.operators.stateless import first_by_key, group_by_key
 
 _NOTHING_NEW = object()
 
@@ -41,7 +41,7 @@ class UpdateState(Operator):
         if deltas is not None:
             pairs = Data([[PairBlock.of(decode_deltas(deltas, self._id))]])
         # Dealt out anew, so that a checkpoint depends on neither hashes nor the partition count.
-        deal = reduce_by_key(UserFunction(_keep_first, self._update.site), self._partition_count)
+        deal = first_by_key(self._update.site, self._partition_count)
         self._state.create(_StatePartition, self._scheduler.pipes(deal(pairs)))
 
     def advance(self, tick: int, batch: Plan) -> Plan:
@@ -141,7 +141,3 @@ def _same(new: Any, old: Any) -> bool:
     # Equal is not enough for other types, nor for zeros: 1 == True, and 0.0 == -0.0.
     kind = type(new)
     return kind is type(old) and kind in (int, float, str, bytes) and new == old and bool(new)
-
-
-def _keep_first(first: Any, _: Any) -> Any:
-    return first

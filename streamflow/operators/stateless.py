@@ -28,8 +28,13 @@ def map_partitions(f: Callable[[Iterator[Any]], Iterable[Any]]) -> Transformatio
 
 
 def reduce_by_key(function: UserFunction, partition_count: int) -> Transformation:
-    fold = Fold("reduce", function.site, function)
+    is_pure = function.call in (operator.add, max, min, _keep_first)
+    fold = Fold("reduce", function.site, function, copies_first=not is_pure)
     return partial(Shuffle, fold=fold, merge=fold, partition_count=partition_count)
+
+
+def first_by_key(site: Site, partition_count: int) -> Transformation:
+    return reduce_by_key(UserFunction(_keep_first, site), partition_count)
 
 
 def group_by_key(site: Site, partition_count: int) -> Transformation:
@@ -54,3 +59,7 @@ def count() -> Transformation:
 
 def _count_under_one_key(records: Iterator[Any]) -> list[tuple[None, int]]:
     return [(None, sum(1 for _ in records))]
+
+
+def _keep_first(first: Any, _: Any) -> Any:
+    return first

@@ -31,7 +31,7 @@ class _Connection:
         self._socket = sock
         self._intake = intake
         self._lines = LineCutter(peer, limit, self._reject)
-        self._read_bytes = _FIRST_READ_BYTES
+        self._read_size = _FIRST_READ_BYTES
         self.is_open = True
         self.bytes_read = 0
 
@@ -51,13 +51,13 @@ class _Connection:
         self.is_open = False
 
     def _reject(self, reason: str) -> None:
-        self._read_bytes = _FIRST_READ_BYTES  # sorting out bad lines is slow, and is on the loop
+        self._read_size = _FIRST_READ_BYTES  # sorting out bad lines is slow, and is on the loop
         self._intake.reject(reason)
 
     async def _read(self) -> bool:
         await self._intake.room()  # first, or every client could overshoot the bound by one read
         try:
-            data = self._socket.recv(self._read_bytes)
+            data = self._socket.recv(self._read_size)
         except BlockingIOError:
             return False
         except OSError as error:
@@ -65,7 +65,7 @@ class _Connection:
             return False
         if data:
             self.bytes_read += len(data)
-            self._read_bytes = min(2 * self._read_bytes, _MAX_READ_BYTES)
+            self._read_size = min(2 * self._read_size, _MAX_READ_BYTES)
             await self._intake.push_blocks(self._lines.feed(data))
         else:
             last_line = self._lines.finish()
