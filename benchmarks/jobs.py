@@ -10,6 +10,8 @@ from pathlib import Path
 
 FILES = 10
 LINES = {"wordcount": 1_000_000, "ads": 2_000_000, "keyed": 3_000_000}
+TIMED_LINES = {"tumbling": 1_000_000, "sessions": 1_000_000}
+WINDOW, GAP, LATENESS = 60, 30, 10
 CAMPAIGN_OF_AD = {f"ad-{ad:013}": ad % 100 for ad in range(1000)}
 
 
@@ -50,10 +52,32 @@ def _keyed(rng, count, totals):
         yield f"{user},{amount}"
 
 
+def _visits(rng, count):
+    """A thousand a second, up to LATENESS out of order, by users who come and go."""
+    for index in range(count):
+        user = index // 20 + int(rng.expovariate(1 / 5000))
+        yield f"user{user}", 1_700_000_000_000 + index - rng.randrange(LATENESS * 1000)
+
+
+def _tumbling(rng, count, totals):
+    for user, millisecond in _visits(rng, count):
+        totals[user, millisecond // 1000 // WINDOW * WINDOW * 1000] += 1
+        yield f"{user},{millisecond / 1000}"
+
+
+def _sessions(rng, count, totals):
+    visits, last = list(_visits(rng, count)), {}
+    for user, millisecond in sorted(visits):
+        start, previous = last.get(user, (None, 0))
+        last[user] = start if millisecond - previous <= GAP * 1000 else millisecond, millisecond
+        totals[user, last[user][0]] += 1
+    return (f"{user},{millisecond / 1000}" for user, millisecond in visits)
+
+
 def generate(job, line_count, directory):
     """Write the job's files, and return the digest of the right totals."""
     totals = Counter()
-    make = {"wordcount": _wordcount, "ads": _ads, "keyed": _keyed}[job]
+    make = globals()[f"_{job}"]
     lines = make(random.Random(job), line_count, totals)
     directory.mkdir(parents=True, exist_ok=True)
     for index in range(FILES):

@@ -23,6 +23,7 @@ from streamflow.core.values import ResultIterable
 from streamflow.dstream import DStream, KeyedDStream, MapWithStateDStream, PushStream, SourceStream
 from streamflow.dstream.frames import FrameStream
 from streamflow.listener import StreamingListener
+from streamflow.operators.event_time.shapes import Session, Sliding, Tumbling, Window
 from streamflow.operators.mapped_state import State
 from streamflow.operators.statistics import StatCounter
 from streamflow.rdd import RDD, Batch
@@ -56,6 +57,8 @@ __all__ = [
     "PushStream",
     "ResultIterable",
     "SchemaError",
+    "Session",
+    "Sliding",
     "SourceStream",
     "StatCounter",
     "State",
@@ -63,7 +66,9 @@ __all__ = [
     "StreamingContext",
     "StreamingError",
     "StreamingListener",
+    "Tumbling",
     "View",
+    "Window",
     "WorkerLostError",
     "portable_hash",
 ]

@@ -117,3 +117,5 @@ def _show_summary(summary: dict[str, Any]) -> None:
             f"{operator[u]:,} {u}" for u in ("keys", "records", "bytes") if operator[u] is not None
         )
         click.echo(f"\noperator {operator['state']} ({operator['kind']})\n  {', '.join(counts)}")
+        if operator["watermark"] is not None:
+            click.echo(f"  watermark: {operator['watermark']:.15g}")

@@ -184,14 +184,17 @@ class StreamingContext(Inputs):
         """Drain, then end. Raises the job's error, if this task has not had it yet."""
         await self._hosted.leave(error)
 
-    def run(self, availableNow: bool = False) -> Coroutine[Any, Any, None]:
+    def run(self, availableNow: bool = False, *, final: bool = False) -> Coroutine[Any, Any, None]:
         """Await this to run until a stop is requested or every source has ended.
 
-        With `availableNow`, work off what the sources hold now, without waiting for ticks.
+        With `availableNow`, work off what the sources hold now, without waiting for ticks; `final`
+        makes that the end of input, which closes event-time windows even if there is a checkpoint.
         Cancelling it stops the job, which then has five seconds to drain.
         """
+        if final and not availableNow:
+            raise ValueError("final=True needs availableNow=True")
         self._stop_requested = False  # here, so that a stop counts even before the task has begun
-        return self._run(Mode(availableNow or launch.available_now))
+        return self._run(Mode(availableNow or launch.available_now, final))
 
     async def awaitTerminationAsync(self) -> None:
         """Wait until the job has ended, and raise its error. Cancelling this leaves it running."""

@@ -7,6 +7,7 @@ import pytest
 
 from streamflow import (
     RDD,
+    DStream,
     FrameStream,
     PushStream,
     State,
@@ -39,7 +40,8 @@ def test_links_lead_somewhere(page):
 
 
 @pytest.mark.parametrize(
-    "kind", [RDD, FrameStream, PushStream, StreamingContext, State, StreamingListener, View]
+    "kind",
+    [DStream, RDD, FrameStream, PushStream, StreamingContext, State, StreamingListener, View],
 )
 def test_the_manual_names_every_method(kind):
     named = set(re.findall(r"\w+", " ".join(page.read_text() for page in PAGES)))

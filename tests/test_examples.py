@@ -167,3 +167,23 @@ def test_online_learning_keeps_its_model(tmp_path):
         reports.append(ast.literal_eval(re.search("{.*}", output)[0]))
     assert reports[0] == {"learnt": 500, "accuracy": None}
     assert (reports[1]["learnt"], reports[1]["accuracy"] > 0.9) == (1000, True)
+
+
+def test_click_attribution(tmp_path):
+    log = [("12:04", "ann", "click"), ("12:03", "ann", "ad"), ("12:05", "bob", "click")]
+    log += [("12:50", "ann", "click")]
+    events = ({"at": f"2026-03-01T{at}Z", "user": u, "kind": k, "page": "hats"} for at, u, k in log)
+    (tmp_path / "log").write_text("\n".join(map(json.dumps, events)))
+    with process(sys.executable, ROOT / "examples/click_attribution.py", tmp_path) as example:
+        output, errors = example.communicate()
+    assert (errors, sorted(output.splitlines())) == (
+        "",
+        [
+            "click: ann on hats, 0:01:00 after an ad",
+            "click: ann on hats, without an ad",
+            "click: bob on hats, without an ad",
+            "session: ann had 1 events in 0:00:00",
+            "session: ann had 2 events in 0:01:00",
+            "session: bob had 1 events in 0:00:00",
+        ],
+    )

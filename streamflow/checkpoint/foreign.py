@@ -13,6 +13,7 @@ _PLAIN_DATA = {
     "fractions": "Fraction",
     "uuid": "UUID",
     "streamflow.checkpoint.chains": "Base Chain",
+    "streamflow.compute.outlook": "Outlook Supply",
     "streamflow.core.blocks": "PairBlock RecordBlock Rejection TextBlock",
     "streamflow.core.clock": "Grid",
     "streamflow.core.failures": "Failure",

@@ -15,11 +15,14 @@ from streamflow.compute.deltas import Table, decode_table
 from streamflow.core import codec
 from streamflow.core.errors import CheckpointError
 from streamflow.core.places import Remote, is_url
+from streamflow.engine.identity import Identity
+from streamflow.operators.event_time.operator import WATERMARK
 from streamflow.operators.reading import PathName
 from streamflow.operators.windows import saved_panes
 
 _TRIES = 50
 _WITHOUT_KEYS = ("window", "toFrames", "aggregate", "changes")  # the last three hold frames
+_WATERMARKED = ("eventTimeWindow", "intervalJoin")
 
 
 class Inspection:
@@ -74,12 +77,13 @@ class Inspection:
         identity = self._contents.recovered.progress.operators[operator]
         table = self._table(operator)  # which checks every checksum
         keys: int | None = len(table.values)
-        if identity.length:
+        if identity.length or identity.operator in _WATERMARKED:
             keys = len({key for _, (key, _) in self._pairs(operator)})
         return {
             "kind": str(identity),
             "state": self._contents.recovered.progress.state_name(operator),
-            "keys": None if identity.operator in _WITHOUT_KEYS else keys,
+            "keys": keys if _has_keys(identity) else None,
+            "watermark": _watermark(table) if identity.operator in _WATERMARKED else None,
             "records": sum(1 for _ in _pane_records(table)) if identity.length else None,
             "bytes": sum(map(len, self._contents.recovered.state[operator])),
         }
@@ -89,12 +93,24 @@ class Inspection:
 
     def _pairs(self, operator: str) -> Iterator[tuple[datetime | None, tuple[Any, Any]]]:
         progress, table = self._contents.recovered.progress, self._table(operator)
-        if progress.operators[operator].operator in _WITHOUT_KEYS:
+        if not _has_keys(identity := progress.operators[operator]):
             return
-        if not progress.operators[operator].length:
+        if identity.operator in _WATERMARKED:
+            entries = table.values.items()
+            yield from ((None, (id_[0], value)) for id_, value in entries if id_ != WATERMARK)
+        elif not identity.length:
             yield from ((None, pair) for pair in table.values.items())
         else:
             yield from ((progress.grid.time(tick), pair) for tick, pair in _pane_records(table))
+
+
+def _has_keys(identity: Identity) -> bool:
+    return identity.operator not in _WITHOUT_KEYS and " of frames " not in identity.shape
+
+
+def _watermark(table: Table) -> float | None:
+    value: int | None = table.values[WATERMARK]["value"]
+    return None if value is None else value / 1_000_000
 
 
 def _read_local(path: PathName) -> dict[str, bytes]:

@@ -1,12 +1,12 @@
 """A job's stream graph during one run: evaluates the template at a tick, and holds its state."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Generator, Iterable, Mapping
-from datetime import datetime
+from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
 from itertools import count
 from typing import NamedTuple, TypeAlias, TypeVar
 
 from streamflow.compute.history import History
+from streamflow.compute.outlook import Moment, Origin
 from streamflow.compute.plan import Plan, data
 from streamflow.compute.reach import Reach
 from streamflow.compute.restoring import Saved
@@ -20,9 +20,11 @@ from streamflow.compute.streams import (
     Fork,
     Input,
     Operator,
+    Running,
     Setting,
     Stateful,
     Stream,
+    WatermarkStatus,
     ancestry,
 )
 from streamflow.compute.task import Pipe
@@ -37,10 +39,11 @@ N = TypeVar("N", bound=Stream)
 Batches: TypeAlias = list[list[Partition] | None]  # only to be read; `None` where there is no batch
 
 
-class Moment(NamedTuple):
-    batch_id: int
-    tick: int
-    time: datetime
+class Dealt(NamedTuple):
+    """A source's records."""
+
+    partitions: list[Partition]
+    origins: Sequence[Origin | None] = ()
 
 
 class Question(NamedTuple):
@@ -60,7 +63,7 @@ class Graph:
     ) -> None:
         self._scheduler = scheduler
         self._history = history
-        self._running = [0]  # the batch's id, which operators read without holding the graph
+        self._running = Running()
         self._aspects: defaultdict[Stream, set[Aspect]] = defaultdict(set)
         self._survey(outputs)
         self._to_recall = recalled
@@ -99,7 +102,7 @@ class Graph:
     def compute(
         self,
         at: Moment,
-        by_source: Iterable[tuple[str, list[Partition]]],
+        by_source: Iterable[tuple[str, Dealt]],
         wanted: list[Stream],
         turn_to: Callable[[Stream], None],
     ) -> Generator[Question | Batches, list[Partition], None]:
@@ -107,7 +110,7 @@ class Graph:
 
         `turn_to` is told of each stream as the work on it begins.
         """
-        inputs, self._running[0] = dict(by_source), at.batch_id
+        inputs, self._running.at = dict(by_source), at
         if wanted != self._wanted:
             self._survey(wanted)
         plans: dict[Stream, Plan] = {}
@@ -119,14 +122,15 @@ class Graph:
             plan = None
             match stream:
                 case Input():
-                    plan = data(stream.id, inputs[stream.id], streaming=True)
+                    partitions, origins = inputs[stream.id]
+                    plan = data(stream.id, partitions, streaming=True, origins=origins)
                 case AspectOf(parents=[Input() as source]):
-                    plan = _rejected(source.id, inputs[source.id], at.batch_id)
+                    plan = _rejected(source.id, inputs[source.id].partitions, at.batch_id)
                 case AspectOf(parents=[parent]):
                     plan = aspects.get(parent, {}).get(stream.aspect)
-                case Stateful(parents=[parent]) if at.tick % parent.slide == 0:
-                    batch = plans.get(parent) or _no_records()
-                    aspects[stream] = self._operators[stream].advance(at.tick, batch)
+                case Stateful(parents=[parent, *_]) if at.tick % parent.slide == 0:
+                    parents = [plans.get(parent) or _no_records() for parent in stream.parents]
+                    aspects[stream] = self._operators[stream].advance(at.tick, *parents)
                 case Derived(parents=[parent]) if parent not in plans:
                     pass
                 case Derived() if at.tick % stream.slide == 0:
@@ -135,8 +139,11 @@ class Graph:
                 case Fork(parents=[parent]) if parent in plans:
                     aspects[stream] = self._forks[stream](plans[parent])
                 case Awaited(parents=[parent]) if parent in plans:
-                    partitions = yield Question(stream, self._scheduler.pipes(plans[parent]))
-                    plan = data(stream.site.operator, partitions, streaming=True)
+                    partitions = yield Question(
+                        stream, pipes := self._scheduler.pipes(plans[parent])
+                    )
+                    origins = plans[parent].origins if len(partitions) == len(pipes) else ()
+                    plan = data(stream.site.operator, partitions, streaming=True, origins=origins)
             if plan is not None:
                 self._retain(stream, plan, wanted.count(stream))
                 plans[stream] = plan
@@ -166,6 +173,13 @@ class Graph:
         )
         return min(ticks, default=None)
 
+    def awaiting_end(self) -> list[Stream]:
+        return [node for node, operator in self._operators.items() if operator.awaits_end]
+
+    def watermarks(self) -> dict[str, WatermarkStatus]:
+        statuses = {id_: self._operators[node].status for id_, node in self.stateful.items()}
+        return {id_: status for id_, status in statuses.items() if status}
+
     def _survey(self, wanted: list[Stream]) -> None:
         self._wanted = wanted
         self._streams = ancestry(wanted)
@@ -181,9 +195,8 @@ class Graph:
     def _setting(self, id_: str, node: Stream) -> Setting:
         asked = (stream.level for stream in (*node.aspects.values(), *node.parents))
         level = next((x for x in asked if x != StorageLevel.NONE), StorageLevel.MEMORY_AND_DISK)
-        aspects, running = self._aspects[node], self._running
         recalled = node in self._recalled
-        return Setting(self._scheduler, id_, aspects, recalled, level, lambda: running[0])
+        return Setting(self._scheduler, id_, self._aspects[node], recalled, level, self._running)
 
     def _retain(self, stream: Stream, plan: Plan, outputs: int) -> None:
         # A later slice needs the input as it came, and should see what the outputs saw.

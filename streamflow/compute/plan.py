@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import NamedTuple, Protocol, TypeAlias, TypeVar
 
+from streamflow.compute.outlook import Origin
 from streamflow.compute.partitioners import Partitioner
 from streamflow.compute.steps import Step
 from streamflow.compute.task import Ending, Pipe
@@ -49,6 +50,7 @@ class Plan:
     partitioner: Partitioner | None = None  # by which its pairs are known to lie
     distinct_keys: bool = False
     streaming: bool = False  # made from a stream's batch, so it will not be read for long
+    origins: Sequence[Origin | None] = ()  # of each partition's records, if that is known of any
 
     # For any of these reasons it is computed once, and each reader gets a copy of what is `stored`.
     keep: bool = False
@@ -98,27 +100,43 @@ Transformation: TypeAlias = Callable[..., Plan]  # of one plan or several
 
 
 def data(
-    name: str, partitions: list[Partition], *, keep: bool = False, streaming: bool = False
+    name: str,
+    partitions: list[Partition],
+    *,
+    keep: bool = False,
+    streaming: bool = False,
+    origins: Sequence[Origin | None] = (),
 ) -> Plan:
     """Records that are there already. Unless it is kept, its one reader may change them."""
-    return Plan(name, [], len(partitions), _pipes_of(partitions), keep=keep, streaming=streaming)
+    arrange = _pipes_of(partitions)
+    return Plan(name, [], len(partitions), arrange, keep=keep, streaming=streaming, origins=origins)
+
+
+def in_place(name: str, parent: Plan, arrange: Callable[..., list[Pipe]], keeps_keys: bool) -> Plan:
+    """Each of its partitions is made of the same one of `parent`."""
+    partitioner = parent.partitioner if keeps_keys else None
+    return Plan(
+        name, [parent], parent.partition_count, arrange, partitioner, origins=parent.origins
+    )
 
 
 def narrow(step: Step, keeps_keys: bool = False) -> Transformation:
     def arrange(_: Stages, pipes: list[Pipe]) -> list[Pipe]:
         return [pipe.then(step) for pipe in pipes]
 
-    def transform(parent: Plan) -> Plan:
-        name, partitioner = step.function.site.operator, parent.partitioner if keeps_keys else None
-        return Plan(name, [parent], parent.partition_count, arrange, partitioner)
-
-    return transform
+    return lambda parent: in_place(step.function.site.operator, parent, arrange, keeps_keys)
 
 
 def stand_in(plan: Plan) -> Plan:
     """The same records, in a node that can be kept without keeping `plan`."""
-    count, partitioner = plan.partition_count, plan.partitioner
-    return Plan(plan.name, [plan], count, lambda _, pipes: pipes, partitioner, indexes=plan.indexes)
+    other = in_place(plan.name, plan, lambda _, pipes: pipes, keeps_keys=True)
+    other.indexes = plan.indexes
+    return other
+
+
+def origins_of(plan: Plan) -> Sequence[Origin | None]:
+    """One for each partition."""
+    return plan.origins or [None] * plan.partition_count
 
 
 def chained(first: Transformation, *others: Transformation) -> Transformation:

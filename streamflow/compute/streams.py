@@ -8,6 +8,7 @@ from datetime import datetime
 from itertools import count
 from typing import Any, Literal, TypeAlias
 
+from streamflow.compute.outlook import Moment
 from streamflow.compute.plan import Plan
 from streamflow.compute.restoring import Saved
 from streamflow.compute.scheduler import Scheduler
@@ -15,8 +16,24 @@ from streamflow.compute.snapshots import Share
 from streamflow.core.blame import Site, UserFunction
 from streamflow.core.storage import StorageLevel
 
-# All that an operator holds; the keys that changed; what its function returned; what failed.
+# All that an operator holds; the keys that changed; what its function returned; what it set aside.
 Aspect: TypeAlias = Literal["contents", "changes", "emitted", "failures"]
+
+
+class Running:
+    """Tells operators of the running batch. If they held the graph, nothing would free them."""
+
+    at: Moment
+
+
+@dataclass(frozen=True, slots=True)
+class WatermarkStatus:
+    watermark: float | None = None
+    """Seconds since the epoch."""
+    late: int = 0
+    """Records that came too late, since the state began."""
+    waits_for: str | None = None
+    """The slowest input."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +45,7 @@ class Setting:
     aspects: Set[Aspect]  # that the job reads; the others must cost nothing. It may gain some.
     recalled: bool  # `restore` must return the contents
     level: StorageLevel  # for the batches that it holds
-    batch_id: Callable[[], int]  # of the running batch
+    running: Running
 
 
 class Operator(ABC):
@@ -36,6 +53,11 @@ class Operator(ABC):
 
     timer: int | None = None
     """The tick from which it may have something to do without any input."""
+
+    awaits_end = False
+    """It holds results that it will give once its sources have ended."""
+
+    status: WatermarkStatus | None = None
 
     @abstractmethod
     def restore(self, saved: Saved | None, tick: int) -> Plan | None:
@@ -45,8 +67,8 @@ class Operator(ABC):
         """
 
     @abstractmethod
-    def advance(self, tick: int, batch: Plan) -> Mapping[Aspect, Plan]:
-        """Take in the parent's batch. Return this node's own, if it has any at `tick`."""
+    def advance(self, tick: int, *batches: Plan) -> Mapping[Aspect, Plan]:
+        """Take in each parent's batch. Return this node's own, if it has any at `tick`."""
 
     @abstractmethod
     def save(self, whole: bool) -> list[Share]:
@@ -87,6 +109,8 @@ class Stateful(_Node):
     name: str | None
     start: Callable[[Setting], Operator]
     length: int = 0  # of a window, in ticks
+    shape: str = ""  # what else its state depends on
+    has_watermark: bool = False
 
 
 @dataclass(eq=False)

@@ -16,7 +16,7 @@ def seconds(name: str, duration: Duration, *, least: float = 0.001) -> float:
         duration = duration.total_seconds()
     if isinstance(duration, bool) or not isinstance(duration, int | float):
         raise TypeError(f"{name} must be a number of seconds or a timedelta, not {duration!r}")
-    if not least <= duration < math.inf:
+    if not (least <= duration and math.isfinite(duration)):
         raise ValueError(f"{name} must be finite and at least {least:g} s, not {duration!r}")
     return duration
 

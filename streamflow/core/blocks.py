@@ -18,6 +18,7 @@ class Block(Collection[Any]):
     """Records that are never added to or removed."""
 
     bound_for: int | None = None  # the partition to which a shuffle is sending it
+    partition: str | None = None  # of the source that gave it
 
     @abstractmethod
     def detached(self) -> "Block":
@@ -180,6 +181,12 @@ def after_lines(data: bytes, count: int) -> int:
 def chunks(records: Iterator[T], size: int = 1024) -> Iterator[list[T]]:
     while chunk := list(islice(records, size)):
         yield chunk
+
+
+def from_partition(name: str, blocks: Partition) -> Partition:
+    for block in blocks:
+        block.partition = name
+    return blocks
 
 
 def count_records(blocks: Partition) -> int:

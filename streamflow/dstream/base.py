@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 from streamflow.compute.plan import Plan, Transformation, stand_in
-from streamflow.compute.streams import Derived, Stream, ancestry
+from streamflow.compute.streams import Aspect, Derived, Stream, ancestry, aspect_of
 from streamflow.core import arguments
 from streamflow.core.arguments import Duration
 from streamflow.core.blame import Site
@@ -60,6 +60,10 @@ class Base(Generic[T_co]):
         step = self._stream.slide * microseconds(program.interval)
         plans = program.history.between(self._stream, first - step, last)
         return [RDD(self._context, plan) for plan in plans]
+
+    def _aspect(self, aspect: Aspect) -> DStream[Any]:
+        """Another one of the operator that this is an aspect of."""
+        return self._ssc._dstream(aspect_of(self._stream.parents[0], aspect))
 
     def _apply(self, transformation: Transformation, *others: Base[Any]) -> DStream[Any]:
         return self._derive(lambda _, parents: transformation(*parents), others)

@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from datetime import datetime
 from functools import partial
-from typing import Any, Generic, Literal, NamedTuple, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeAlias, TypeVar
 
 from streamflow.compute.partitioners import Partitioning
 from streamflow.compute.plan import Plan, Transformation
-from streamflow.compute.streams import Aspect, AspectOf, Operator, Setting, Stateful, aspect_of
+from streamflow.compute.streams import Operator, Setting, Stateful, aspect_of
 from streamflow.core import arguments
 from streamflow.core.arguments import Duration
 from streamflow.core.blame import Site, UserFunction, user_function
@@ -21,7 +22,11 @@ from streamflow.dstream.batchwise import Batchwise
 from streamflow.dstream.fallible import Fallible
 from streamflow.dstream.frames import ConvertedFrames, to_frames
 from streamflow.dstream.outputs import Outputs
+from streamflow.dstream.watermarks import MAX_JUMP, Watermarked
 from streamflow.operators import keyed, records
+from streamflow.operators.event_time.join import IntervalJoin
+from streamflow.operators.event_time.shapes import Session, Sliding, duration
+from streamflow.operators.event_time.windows import Readers
 from streamflow.operators.mapped_state import MapWithState, State
 from streamflow.operators.sliding import SlidingWindow
 from streamflow.operators.updated_state import UpdateState
@@ -29,6 +34,9 @@ from streamflow.operators.windows import KeyedWindow, Window
 from streamflow.rdd import RDD
 from streamflow.sinks import views
 from streamflow.sinks.mirrors import StateMirror
+
+if TYPE_CHECKING:
+    from streamflow.dstream.event_time import EventTimeWindows, JoinedDStream
 
 T_co = TypeVar("T_co", covariant=True)
 T = TypeVar("T")
@@ -147,6 +155,79 @@ class DStream(Batchwise[T_co], Fallible[T_co], Outputs[T_co]):
         window = _WindowArguments(windowDuration, slideDuration, numPartitions, name)
         return self._keyed_window(site, window, partial(keyed.lists_by_key, site))
 
+    # Event time. The options of the watermark are explained in docs/event-time.md.
+
+    def eventTimeWindow(
+        self: DStream[T],
+        window: Sliding | Session,
+        time: Callable[[T], float | datetime],
+        key: Callable[[T], K] | None = None,
+        maxLateness: Duration = 0,
+        *,
+        value: Callable[[T], V] | None = None,
+        idleTimeout: Duration | None = None,
+        maxJump: Duration = MAX_JUMP,
+        byPartition: bool = True,
+        numPartitions: int | None = None,
+        name: str | None = None,
+    ) -> EventTimeWindows[T, K, V]:
+        """Group records by `key(record)`, and by the windows that `time(record)` lies in.
+
+        A window is given once the newest time of every input is `maxLateness` past its end.
+        `value` picks what is aggregated; by default that is the record.
+        """
+        from streamflow.dstream.event_time import EventTimeWindows
+
+        if not isinstance(window, Sliding | Session):
+            raise TypeError(f"window must be a Tumbling, a Sliding or a Session, not {window!r}")
+        read = partial(user_function, "eventTimeWindow")
+        others = (None if f is None else read(f, "record") for f in (key, value))
+        readers = Readers(read(time, "record"), *others)
+        to, options = (
+            self._context._partitioning(numPartitions),
+            (idleTimeout, maxJump, byPartition),
+        )
+        nodes = Watermarked(readers.time.site, [self], to, name, maxLateness, *options)
+        return EventTimeWindows(nodes, window, readers)
+
+    def intervalJoin(
+        self: DStream[tuple[K, V]],
+        other: DStream[tuple[K, U]],
+        time: Callable[[tuple[K, V]], float | datetime],
+        otherTime: Callable[[tuple[K, U]], float | datetime] | None = None,
+        *,
+        before: Duration = 0,
+        after: Duration = 0,
+        how: Literal["inner", "left"] = "inner",
+        maxLateness: Duration = 0,
+        idleTimeout: Duration | None = None,
+        maxJump: Duration = MAX_JUMP,
+        byPartition: bool = True,
+        numPartitions: int | None = None,
+        name: str | None = None,
+    ) -> JoinedDStream[tuple[K, tuple[V, U | None]]]:
+        """Pair each record with those of `other` that have its key, and are near it in time.
+
+        They may be up to `before` earlier and up to `after` later. With `how="left"`, a record
+        that has found none by the time that is certain is paired with `None`.
+        """
+        from streamflow.dstream.event_time import JoinedDStream
+
+        if how not in ("inner", "left"):
+            raise ValueError(f"how must be 'inner' or 'left', not {how!r}")
+        left = user_function("intervalJoin", time, "pair")
+        right = left if otherTime is None else user_function("intervalJoin", otherTime, "pair")
+        back, forth = duration("before", before, -math.inf), duration("after", after, -math.inf)
+        if back + forth < 0:
+            raise ValueError(f"no time lies between before={before!r} and after={after!r}")
+        to, options = (
+            self._context._partitioning(numPartitions),
+            (idleTimeout, maxJump, byPartition),
+        )
+        nodes = Watermarked(left.site, [self, other], to, name, maxLateness, *options)
+        node = nodes.add(IntervalJoin(left.site, (left, right), back, forth, how == "left"), "")
+        return JoinedDStream(self._ssc, aspect_of(node, "emitted"))
+
     # State
 
     def updateStateByKey(
@@ -251,7 +332,7 @@ class KeyedDStream(DStream[tuple[K, V]]):
 
     def changes(self) -> DStream[tuple[K, V | None]]:
         """Only the keys whose value differs from the last batch's, with `None` if they left."""
-        return DStream(self._ssc, _sibling(self, "changes"))
+        return self._aspect("changes")
 
     def view(self) -> views.View[K, V]:
         """Each key's value as of the last commit, for request handlers. It is an output."""
@@ -261,11 +342,11 @@ class KeyedDStream(DStream[tuple[K, V]]):
 class MapWithStateDStream(DStream[U], Generic[K, S, U]):
     def stateSnapshots(self) -> KeyedDStream[K, S]:
         """Every key's state after each batch. Unlike the rest, this costs every key held."""
-        return KeyedDStream(self._ssc, _sibling(self, "contents"))
+        return KeyedDStream(self._ssc, self._aspect("contents")._stream)
 
     def changes(self) -> DStream[tuple[K, S | None]]:
         """The keys whose state has changed, with `None` if it was removed."""
-        return DStream(self._ssc, _sibling(self, "changes"))
+        return self._aspect("changes")
 
     def view(self) -> views.View[K, S]:
         """Each key's state as of the last commit, for request handlers. It is an output."""
@@ -279,12 +360,8 @@ class _WindowArguments(NamedTuple):
     name: str | None
 
 
-def _sibling(stream: Base[Any], aspect: Aspect) -> AspectOf:
-    return aspect_of(stream._stream.parents[0], aspect)
-
-
 def _state_view(stream: Base[Any]) -> views.View[Any, Any]:
-    changes, contents = _sibling(stream, "changes"), _sibling(stream, "contents")
+    changes, contents = stream._aspect("changes")._stream, stream._aspect("contents")._stream
     return views.view_for(stream._program, StateMirror, changes, contents)
 
 

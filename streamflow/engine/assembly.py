@@ -11,7 +11,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from streamflow.compute.executor import resize
-from streamflow.compute.graph import Batches, Graph, Moment
+from streamflow.compute.graph import Batches, Graph
+from streamflow.compute.outlook import Moment
 from streamflow.compute.restoring import Saved
 from streamflow.compute.streams import Awaited, Stream, sources_of
 from streamflow.core.clock import Grid
@@ -28,6 +29,7 @@ from streamflow.engine.feed import Feed
 from streamflow.engine.identity import Identity, cargo_of, identify, signature
 from streamflow.engine.inbox import Inbox
 from streamflow.engine.journal import Journal, Progress, Recovered
+from streamflow.engine.lookout import Lookout
 from streamflow.engine.program import Output
 from streamflow.engine.schedule import Schedule
 from streamflow.engine.spilling import keep_spilling
@@ -127,7 +129,8 @@ class Assembly:
                 await output.sink.stage(batch)
                 output.sink.committed(last.batch_id)
         program.published.notify()
-        flushes = self._mode.flushes_windows and not self.journal.durable
+        mode, started = self._mode, progress.grid.moment(self.ticker.first - 1)
+        lookout = Lookout(graph, feeds, program.clock, None if mode.available_now else started)
         answers, executor = await self._open_answers(graph.awaited, lane), self._scheduler.executor
         return Cycle(
             program,
@@ -138,8 +141,9 @@ class Assembly:
             Workforce(self, executor, graph, answers, self.journal, lane, progress.tick),
             self._job.scaler,
             Schedule(
-                program, self.ticker, graph, feeds.values(), self._mode.available_now, flushes
+                program, self.ticker, graph, feeds.values(), lookout, mode, self.journal.durable
             ),
+            lookout,
             self._job.governor,
             Timesheet(program.clock),
             self._job.errands,

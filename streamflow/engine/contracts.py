@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
-from streamflow.core.blocks import Block, RecordBlock, count_records
+from streamflow.core.blocks import Block, RecordBlock, count_records, from_partition
 from streamflow.core.errors import CheckpointError
 from streamflow.core.weights import weigh
 
@@ -96,6 +96,12 @@ class Source(_Connector, ABC, Generic[T]):
     takes_partitions_in_order = False
     """The first partition may fill a batch. Otherwise they share it."""
 
+    partitions_last = True
+    """One that has been read to its end may get more, so a watermark waits for it."""
+
+    has_backlog = True
+    """What a batch leaves unread is there already, and is not what later intervals will bring."""
+
     retries_on: Errors = (ConnectionError, TimeoutError)
     """After one of these the job goes on without this source, and asks again at the next tick."""
 
@@ -144,7 +150,8 @@ class Source(_Connector, ABC, Generic[T]):
     ) -> tuple[list[Block], dict[str, Any]]:
         """A batch, and the new position of each partition that moved.
 
-        Override this and `read_again` if all partitions are best read at once.
+        Override this and `read_again` if all partitions are best read at once, and set each
+        block's `partition`.
         """
         blocks: list[Block] = []
         moved: dict[str, Any] = {}
@@ -158,7 +165,7 @@ class Source(_Connector, ABC, Generic[T]):
             rivals = 1 if self.takes_partitions_in_order else len(names) - index
             share = Limit(-(-limit.records // rivals), -(-limit.bytes // rivals))
             records, reached = await self.read(name, *spans[name], share)
-            blocks += (read := _as_blocks(records))
+            blocks += (read := from_partition(name, _as_blocks(records)))
             limit = Limit(limit.records - count_records(read), limit.bytes - sum(map(weigh, read)))
             if reached != spans[name].start:
                 moved[name] = reached
@@ -175,7 +182,7 @@ class Source(_Connector, ABC, Generic[T]):
                         f"the unfinished batch cannot be replayed: {name!r} no longer holds the "
                         f"range from {start or 'its start'} to {end}"
                     )
-                blocks += _as_blocks(records)
+                blocks += from_partition(name, _as_blocks(records))
                 start = reached
         return blocks
 

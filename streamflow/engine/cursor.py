@@ -1,11 +1,13 @@
 """The feed of a replayable source: keeps its positions, and reads a range for each batch."""
 
 import logging
+import math
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Any, TypeVar
 
 from streamflow.compute.executor import Executor
+from streamflow.compute.outlook import WHOLE, Supply
 from streamflow.core.backoff import retrying
 from streamflow.core.blocks import Block, Rejection, count_records
 from streamflow.core.lanes import paced, run_in_thread
@@ -95,6 +97,23 @@ class Cursor:
             name: Span(self.position.get(name), at) for name, at in end.items() if at is not None
         }
         return self._cut_of(await self._with_retries(partial(self._source.read_again, spans)), end)
+
+    def supply(self, cut: Cut, tick: float) -> Supply:
+        source, moved = self._source, cut.end or {}
+        given = {name: count_records(part.blocks) for name, part in cut.by_partition().items()}
+        behind = frozenset(
+            name
+            for name, end in self._unread.items()
+            if moved.get(name) is None or source.has_more(moved[name], end)
+        )
+        is_exhausted = (source.bounded or self._mode.is_final) and not behind and not self._is_stale
+        return Supply(
+            dict.fromkeys(moved, 1) if WHOLE in given else given,  # it has not marked its blocks
+            frozenset(self._ends if source.partitions_last else ()),
+            behind if source.has_backlog else frozenset(),
+            is_exhausted or (self.status.ended and not self._durable and not cut.blocks),
+            0 if self.status.error else math.inf,
+        )
 
     def position_after(self, cut: Cut) -> dict[str, Any]:
         position = {**self.position, **cut.end}

@@ -7,7 +7,9 @@ from functools import partial
 from itertools import count
 from typing import Any
 
-from streamflow.compute.graph import Graph, Moment, Question
+from streamflow.compute.graph import Graph, Question
+from streamflow.compute.outlook import Moment
+from streamflow.compute.streams import WatermarkStatus
 from streamflow.core.blame import blame_batch, blaming
 from streamflow.core.blocks import count_records
 from streamflow.core.errors import CheckpointError, WorkerLostError
@@ -20,6 +22,7 @@ from streamflow.engine.delivery import ConsumerAbsent, Delivery
 from streamflow.engine.errands import Errands
 from streamflow.engine.feed import Cut, Feed
 from streamflow.engine.journal import BatchPlan, Journal, Progress
+from streamflow.engine.lookout import Lookout, deal
 from streamflow.engine.program import Output, Program
 from streamflow.engine.scaling import Scaler
 from streamflow.engine.schedule import Schedule
@@ -42,6 +45,7 @@ class Cycle:
     workforce: Workforce
     scaler: Scaler
     schedule: Schedule
+    lookout: Lookout
     governor: Governor
     timesheet: Timesheet
     errands: Errands
@@ -50,11 +54,13 @@ class Cycle:
     lane: Lane
     progress: Progress
     statuses: dict[str, OutputStatus] = field(default_factory=dict)
+    watermarks: dict[str, WatermarkStatus] = field(default_factory=dict)
     processing_time: float | None = None  # of the last batch, as is `delay`
     delay: float | None = None
 
     async def run(self, unfinished: BatchPlan | None) -> None:
         """Run batches until none is left to run."""
+        self.watermarks = self.graph.watermarks()
         try:
             if unfinished:
                 async with self.workforce.turn:
@@ -99,11 +105,15 @@ class Cycle:
         if not is_live:
             self.governor.stop_estimating()
         cuts, losses = {}, self.workforce.losses
-        for id_ in self.feeds:
-            cuts[id_] = await self.workforce.persevere(partial(self._cut, id_, tick, is_live))
+        horizons = {id_: self.schedule.input_horizon(tick, f) for id_, f in self.feeds.items()}
+        for id_, horizon in horizons.items():
+            cut = partial(self._cut, id_, horizon, tick if is_live else None)
+            cuts[id_] = await self.workforce.persevere(cut)
         ends = _ends_of(cuts)
         if ends or self.schedule.runs_without_input(tick, self.progress):
-            records = await self._run_batch(BatchPlan(self.progress.batches, tick, ends), cuts)
+            outlook = self.lookout.outlook(self.progress.grid.moment(tick), cuts, horizons)
+            plan = BatchPlan(self.progress.batches, tick, ends, outlook)
+            records = await self._run_batch(plan, cuts)
             self.processing_time = seconds = self.program.clock.now() - began
             self.delay = max(0.0, began - self.progress.grid.moment(tick))
             shares = self.timesheet.close(records)
@@ -114,12 +124,12 @@ class Cycle:
                     self.scaler.observe(load, self.workforce.executor.size)
             self.program.changed.notify()
 
-    async def _cut(self, source: str, tick: int, is_live: bool) -> Cut:
-        feed = self.feeds[source]
-        if (horizon := self.schedule.input_horizon(tick, feed)) is None:
+    async def _cut(self, source: str, horizon: float | None, live_tick: int | None) -> Cut:
+        if horizon is None:
             return Cut()
         with blaming(f"the source {source}"):
-            return await feed.cut(horizon, feed.throttle.limit(tick if is_live else None))
+            feed = self.feeds[source]
+            return await feed.cut(horizon, feed.throttle.limit(live_tick))
 
     async def _run_batch(self, plan: BatchPlan, cuts: dict[str, Cut]) -> dict[str, int]:
         """Return the number of records from each source."""
@@ -169,8 +179,11 @@ class Cycle:
     async def _compute(self, plan: BatchPlan, cuts: dict[str, Cut]) -> dict[int, Batch[Any]]:
         """The batch for each output that has one, by its index."""
         context = self.program.context
-        at = Moment(plan.batch_id, plan.tick, self.progress.grid.time(plan.tick))
-        inputs = ((id_, cut.partitions(context.defaultParallelism)) for id_, cut in cuts.items())
+        at = Moment(plan.batch_id, plan.tick, self.progress.grid.time(plan.tick), plan.outlook)
+        inputs = (
+            (id_, deal(id_, cut, context.defaultParallelism, plan.outlook.supplies.get(id_)))
+            for id_, cut in cuts.items()
+        )
         wanted = [output.stream for output in self.outputs]
         steps = self.graph.compute(at, inputs, wanted, self.timesheet.turn_to)
         step = await self.lane.run(next, steps)
@@ -206,6 +219,7 @@ class Cycle:
         await self.journal.commit(progress)
         if self.graph.stateful:
             await self.lane.run(self.graph.commit)
+            self.watermarks = self.graph.watermarks()
         self.progress, self.workforce.tick = progress, plan.tick
 
 

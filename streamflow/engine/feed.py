@@ -1,9 +1,10 @@
 """A running source, as the batch cycle sees it."""
 
-from collections import deque
-from dataclasses import dataclass, field
+from collections import defaultdict, deque
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
+from streamflow.compute.outlook import WHOLE, Supply
 from streamflow.core.blocks import Block, Partition, count_records, split_evenly
 from streamflow.core.held import held_in, home_of
 from streamflow.engine.contracts import Limit
@@ -18,6 +19,13 @@ class Cut:
     blocks: list[Block] = field(default_factory=list)
     end: Any = None  # what `replay` needs to make it again; `None` if the source has not moved
     blocks_are_partitions: bool = False
+
+    def by_partition(self) -> dict[str, "Cut"]:
+        """Of the source."""
+        blocks = defaultdict[str, list[Block]](list)
+        for block in self.blocks:
+            blocks[block.partition or WHOLE].append(block)
+        return {name: replace(self, blocks=its_own) for name, its_own in blocks.items()}
 
     def partitions(self, count: int) -> list[Partition]:
         if self.blocks_are_partitions and self.blocks:
@@ -76,6 +84,9 @@ class Feed(Protocol):
 
     async def replay(self, end: Any) -> Cut:
         """The cut that ended at `end` in an earlier run."""
+
+    def supply(self, cut: Cut, tick: float) -> Supply:
+        """As `cut`, which was made for `tick`, leaves it. `listened` is endless unless it fails."""
 
     def position_after(self, cut: Cut) -> Any: ...
 

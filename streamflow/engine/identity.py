@@ -46,12 +46,13 @@ class Identity:
     operator: str
     length: int
     slide: int
+    shape: str
     functions: frozenset[int]  # its own
     traits: frozenset[int]  # the sources and functions above it, and what they all close over
 
     def __str__(self) -> str:
         window = f" over {self.length} batches, every {self.slide}" if self.length else ""
-        return self.operator + window
+        return f"{self.operator}{window} {self.shape}".rstrip()
 
     def likeness(self, other: "Identity") -> float:
         return len(self.traits & other.traits) / len(self.traits | other.traits)
@@ -73,6 +74,7 @@ def identify(node: Stateful) -> Identity:
         node.site.operator,
         node.length,
         node.slide,
+        node.shape,
         frozenset(fingerprints),
         frozenset(map(_digest, traits)),
     )

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
+import sys
 from typing import TYPE_CHECKING, Any
 
+from streamflow.compute.outlook import WHOLE, Supply
 from streamflow.core.blocks import count_records
 from streamflow.core.codec import damaged
 from streamflow.engine.buffer import Buffer
@@ -36,6 +39,7 @@ class Inbox:
         self.changed = job.program.changed
         self.failed_at: int | None = None  # records received, when the receiver last failed
         self.stopping = False
+        self.is_exhausted = False  # the receiver has ended of its own accord
         self.is_closed = False
         self.log = LogWriter(id_, buffer, journal, self.changed) if journal.durable else None
         self.senders = WaitingSenders(buffer, self.changed, self.refuses_offers)
@@ -87,6 +91,18 @@ class Inbox:
         if end > self.buffer.end:
             raise damaged(f"the log of {self.id} lacks the end of the unfinished batch")
         return Cut(self.buffer.until(end), end)
+
+    def supply(self, cut: Cut, tick: float) -> Supply:
+        end = self.position if cut.end is None else cut.end
+        one_more = Limit(end - self.position + 1, sys.maxsize)
+        is_behind = self.buffer.end_of_batch(tick, one_more) > end
+        is_drained = end == self.buffer.end or self._rounds_at_stop > _ROUNDS_AT_STOP
+        return Supply(
+            {WHOLE: count_records(cut.blocks)},
+            behind=frozenset([WHOLE] * is_behind),
+            has_ended=self.status.ended and is_drained and (self.is_exhausted or not self.log),
+            listened=math.inf,
+        )
 
     def position_after(self, cut: Cut) -> Any:
         return cut.end

@@ -92,6 +92,7 @@ class Job:
             status = replace(
                 status,
                 outputs=outputs,
+                watermarks=cycle.watermarks,
                 workers_lost=cycle.workforce.losses,
                 processing_time=cycle.processing_time,
                 delay=cycle.delay,

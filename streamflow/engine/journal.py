@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from streamflow.compute.graph import Graph
+from streamflow.compute.outlook import Outlook
 from streamflow.compute.restoring import Saved
 from streamflow.core.blocks import Block
 from streamflow.core.clock import Grid
@@ -45,6 +46,7 @@ class BatchPlan:
     batch_id: int
     tick: int
     ends: dict[str, Any]  # by source, if it moved: its cut's end
+    outlook: Outlook
     answers: tuple[SavedAnswer, ...] = ()
 
 

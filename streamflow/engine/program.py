@@ -48,8 +48,9 @@ class Mode:
     """What differs between the ways to run a program."""
 
     available_now: bool = False
+    is_final: bool = False  # what is available now is all that there will be
     outlives_bounded_sources: bool = False  # as PySpark does its queues
-    flushes_windows: bool = True  # at the end, if there is no checkpoint to keep them in
+    flushes_windows: bool = True  # at the end, in batches of their own
 
 
 @dataclass(slots=True)

@@ -8,7 +8,8 @@ from streamflow.engine.buffer import Buffer
 from streamflow.engine.feed import Feed
 from streamflow.engine.inbox import Inbox
 from streamflow.engine.journal import Progress
-from streamflow.engine.program import Program
+from streamflow.engine.lookout import Lookout
+from streamflow.engine.program import Mode, Program
 from streamflow.engine.ticker import Ticker
 
 
@@ -23,8 +24,9 @@ class Schedule:
         ticker: Ticker,
         graph: Graph,
         feeds: Collection[Feed],
-        available_now: bool,
-        flushes_windows: bool,
+        lookout: Lookout,
+        mode: Mode,
+        durable: bool,
     ) -> None:
         self._changed = program.changed
         self._max_lag = math.ceil(program.max_lag / program.interval)
@@ -32,8 +34,10 @@ class Schedule:
         self._graph = graph
         self._feeds = feeds
         self._inboxes = [feed for feed in feeds if isinstance(feed, Inbox)]
-        self._available_now = available_now
-        self._flushes_windows = flushes_windows
+        self._lookout = lookout
+        self._available_now = mode.available_now
+        self._flushes = mode.flushes_windows
+        self._durable = durable
 
     def is_live(self) -> bool:
         return not self._available_now and any(
@@ -107,9 +111,12 @@ class Schedule:
         return self._graph.reach.next_window_tick(progress.tick, progress.last_input_tick)
 
     def _next_flush_tick(self, progress: Progress) -> int | None:
-        if progress.last_input_tick is None or not self._flushes_windows:
+        if not self._flushes:
             return None
-        return self._graph.reach.next_flush_tick(progress.tick, progress.last_input_tick)
+        ticks = [self._lookout.next_flush_tick(progress.tick)]
+        if progress.last_input_tick is not None and not self._durable:
+            ticks += [self._graph.reach.next_flush_tick(progress.tick, progress.last_input_tick)]
+        return _earliest(ticks)
 
 
 def _earliest(ticks: list[int | None]) -> int | None:

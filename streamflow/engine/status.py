@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal, TypeAlias
 
+from streamflow.compute.streams import WatermarkStatus
+
 log = logging.getLogger("streamflow")
 
 State: TypeAlias = Literal["new", "starting", "running", "stopping", "stopped", "failed"]
@@ -47,6 +49,8 @@ class JobStatus:
     error: BaseException | None = None
     sources: dict[str, SourceStatus] = field(default_factory=dict)
     outputs: dict[str, OutputStatus] = field(default_factory=dict)
+    watermarks: dict[str, WatermarkStatus] = field(default_factory=dict)
+    """By operator."""
     processing_time: float | None = None
     """Seconds that the last batch took."""
     delay: float | None = None

@@ -27,6 +27,8 @@ async def receive(inbox: Inbox, available_now: bool) -> BaseException | None:
     for error in errors:
         _show(inbox, error)
     inbox.job.bus.emit(ReceiverStopped(inbox.id))
+    may_have_more = available_now and not inbox.job.mode.is_final
+    inbox.is_exhausted = not (cancelled or errors or may_have_more)
     inbox.end()
     return errors[0] if errors else None
 

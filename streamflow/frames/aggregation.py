@@ -11,11 +11,13 @@ from streamflow.frames.frame import Frame, stacked
 
 ALL_ROWS = "*"
 TOUCHED = "touched()"
+TIME = "time()"
 
 _PARTS = {"mean": ("total", "count")} | {
     how: (how,) for how in ("count", "sum", "min", "max", "first", "last")
 }
 _NO_KEY = "key()"
+_TIME_OF = {"first": "min", "last": "max"}
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class Aggregation:
 
     by: tuple[str, ...]
     outputs: tuple[tuple[str, str, str], ...]  # each one's name, column and how
+    is_timed: bool = False  # first and last go by the column TIME
 
     @classmethod
     def of(cls, by: str | Sequence[str] | None, outputs: Mapping[str, Any]) -> "Aggregation":
@@ -48,7 +51,8 @@ class Aggregation:
 
     @property
     def parts(self) -> dict[str, tuple[str, str]]:
-        pairs = ((column, kind) for _, column, how in self.outputs for kind in _PARTS[how])
+        pairs = [(column, kind) for _, column, how in self.outputs for kind in _PARTS[how]]
+        pairs += [(TIME, _TIME_OF[kind]) for _, kind in pairs if self.is_timed and kind in _TIME_OF]
         return {f"{kind}({column})": (column, kind) for column, kind in pairs}
 
     def units(self, batch: Frame) -> pl.DataFrame:
@@ -77,6 +81,8 @@ class Aggregation:
             if kind == "sum" and _may_overflow(rows[name]):
                 wide.append(name)
                 part = part.cast(pl.Int128)
+            if self.is_timed and kind in _TIME_OF:
+                part = part.sort_by(f"{_TIME_OF[kind]}({TIME})", maintain_order=True)
             merges.append(getattr(part, "sum" if kind in ("count", "total") else kind)())
         keys: list[Any] = list(self.by) or [pl.repeat(0, pl.len()).alias(_NO_KEY)]
         # The streaming engine adds floats in any order, so the same rows would give other sums.

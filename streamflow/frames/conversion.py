@@ -62,7 +62,8 @@ class Conversion:
         return self._converted(self._setting.scheduler.pipes(batch))
 
     def _converted(self, pipes: list[Pipe]) -> dict[Aspect, Plan]:
-        batch_id = self._setting.batch_id() if "failures" in self._setting.aspects else None
+        at = self._setting.running.at
+        batch_id = at.batch_id if "failures" in self._setting.aspects else None
         convert = partial(_convert, self._site, self._layout, batch_id)
         results = self._setting.scheduler.run(pipes or [Pipe([])], convert)
         name = self._site.operator
@@ -83,9 +84,9 @@ class InferringConversion(Conversion, Operator):
         if saved and (frame := saved.load().values.get("schema")):
             self._layout = replace(self._layout, schema=frame.table().schema)
 
-    def advance(self, tick: int, batch: Plan) -> dict[Aspect, Plan]:
+    def advance(self, tick: int, *batches: Plan) -> dict[Aspect, Plan]:
         scheduler = self._setting.scheduler
-        pipes = scheduler.pipes(batch)
+        pipes = scheduler.pipes(*batches)
         if not self._layout.is_complete:
             pipes = scheduler.share(pipes)
             sample = list(islice(chain.from_iterable(scheduler.run(pipes, _sample)), SAMPLE))

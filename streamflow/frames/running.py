@@ -128,9 +128,9 @@ class FrameOperator(Operator):
             )
         return self._shown(Pipe([])).get("contents") if self._setting.recalled else None
 
-    def advance(self, tick: int, batch: Plan) -> dict[Aspect, Plan]:
+    def advance(self, tick: int, *batches: Plan) -> dict[Aspect, Plan]:
         self._tick = tick
-        return self._shown(concatenate(self._site, self._setting.scheduler.pipes(batch)))
+        return self._shown(concatenate(self._site, self._setting.scheduler.pipes(*batches)))
 
     def save(self, whole: bool) -> list[Share]:
         return self._state.call(_State.save, whole, self._tick)
@@ -150,8 +150,8 @@ class PartsWindow(Window):
         super().__init__(length, slide, setting)
         self._how, self._is_checked = how, False
 
-    def advance(self, tick: int, batch: Plan) -> Mapping[Aspect, Plan]:
-        shown = super().advance(tick, batch)
+    def advance(self, tick: int, *batches: Plan) -> Mapping[Aspect, Plan]:
+        shown = super().advance(tick, *batches)
         if not self._is_checked and tick in self._entered:
             blocks = [block for _, pane in self._panes for part in pane for block in part]
             self._scheduler.run([Pipe(blocks)], partial(_check_parts, self._how))

@@ -40,7 +40,7 @@ def aggregate_by_key(
     partitioner: Partitioning,
     name: str,
 ) -> Transformation:
-    create = partial(_from_zero, merge_value, copy_value(zero))
+    create = partial(from_zero, merge_value, copy_value(zero))
     return combine_by_key(create, merge_value, merge_totals, partitioner, name)
 
 
@@ -80,7 +80,7 @@ def _reducing(function: UserFunction) -> Fold:
     return Fold("reduce", function.site, function, copies_first=not is_pure)
 
 
-def _from_zero(merge_value: Callable[[Any, Any], Any], zero: Any, value: Any) -> Any:
+def from_zero(merge_value: Callable[[Any, Any], Any], zero: Any, value: Any) -> Any:
     return merge_value(copy_value(zero), value)
 
 

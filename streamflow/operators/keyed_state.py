@@ -7,6 +7,7 @@ from operator import methodcaller
 from typing import Any, TypeAlias
 
 from streamflow.compute.deltas import Table
+from streamflow.compute.executor import Executor
 from streamflow.compute.partitioners import Partitioner, Partitioning
 from streamflow.compute.plan import Plan
 from streamflow.compute.restoring import Saved
@@ -49,11 +50,7 @@ class KeyedState(Operator):
             pipes = self._scheduler.pipes(first_by_key(self._function.site, to)(self._initial))
             self._state = Shelved.of(executor, [partial(_from_pairs, new, p) for p in pipes])
         else:
-            # Anew at each start, so a checkpoint depends on neither hashes nor the partition count.
-            count = min(executor.size, to.numPartitions)
-            shares = saved.deal_out(executor, count, to.of_each, partial(_dealt, new, to, count))
-            boxes = [shares[n % count][n // count] for n in range(to.numPartitions)]
-            self._state = Shelved(executor, boxes)
+            self._state, _ = dealt_out(saved, executor, to, new)
         if not self._recalled:
             return None
         return keyed_plan(self._id, self._state.call(methodcaller("contents")), to)
@@ -73,16 +70,40 @@ def _from_pairs(new: NewPartition, pairs: Pipe) -> Any:
     return new(Table(dict(pairs)))
 
 
+def dealt_out(
+    saved: Saved,
+    executor: Executor,
+    to: Partitioner,
+    new: NewPartition,
+    drivers_key: str | None = None,
+) -> tuple[Shelved[Any], Any]:
+    """The partitions, and the value of `drivers_key`, which is none of theirs.
+
+    Anew at each start, so a checkpoint depends on neither hashes nor the partition count.
+    """
+    count = min(executor.size, to.numPartitions)
+    deal = partial(_dealt, new, to, count, drivers_key)
+    shares, kept = zip(*saved.deal_out(executor, count, to.of_each, deal), strict=True)
+    boxes = [shares[n % count][n // count] for n in range(to.numPartitions)]
+    return Shelved(executor, boxes), next(filter(None, kept), None)
+
+
 def _dealt(
-    new: NewPartition, to: Partitioner, workers: int, worker: int, table: Table
-) -> list[Box[Any]]:
+    new: NewPartition,
+    to: Partitioner,
+    workers: int,
+    drivers_key: str | None,
+    worker: int,
+    table: Table,
+) -> tuple[list[Box[Any]], Any]:
     """One worker's partitions."""
+    kept = table.values.pop(drivers_key, None) if drivers_key else None
     shares = {index: Table() for index in range(worker, to.numPartitions, workers)}
     if len(shares) == 1:
-        return [Box(new(table))]
+        return [Box(new(table))], kept
     for key, value in paced(table.values.items()):
         share = shares[to(key)]
         share.values[key] = value
         if key in table.ticks:
             share.ticks[key] = table.ticks[key]
-    return [Box(new(share)) for share in shares.values()]
+    return [Box(new(share)) for share in shares.values()], kept

@@ -79,8 +79,8 @@ class MapWithState(KeyedState):
         super().__init__(function, initial, partitioning, setting)
         self._timeout = timeout
 
-    def advance(self, tick: int, batch: Plan) -> dict[Aspect, Plan]:
-        pipes = self._scheduler.pipes(shuffle(self._function.site, self._partitioner)(batch))
+    def advance(self, tick: int, *batches: Plan) -> dict[Aspect, Plan]:
+        pipes = self._scheduler.pipes(shuffle(self._function.site, self._partitioner)(*batches))
         results = self._state.feed(pipes, _Partition.advance, self._function, tick, self._aspects)
         self._set_timer()
         return plans_of(self._id, results, self._partitioner)

@@ -5,7 +5,7 @@ from itertools import accumulate, count, zip_longest
 from typing import Any
 
 from streamflow.compute.partitioners import Partitioner
-from streamflow.compute.plan import Plan, Stages, Transformation, chained
+from streamflow.compute.plan import Plan, Stages, Transformation, chained, origins_of
 from streamflow.compute.shuffle import shuffle
 from streamflow.compute.task import Pipe, concatenate, count_pipe
 from streamflow.core.blame import Site, UserFunction
@@ -31,8 +31,8 @@ def union(site: Site) -> Transformation:
         shared = parents[0].partitioner if parents else None
         if shared and all(parent.partitioner == shared for parent in parents):
             return Plan("union", parents, shared.numPartitions, side_by_side, shared)
-        total = sum(parent.partition_count for parent in parents)
-        return Plan("union", list(plans), total, one_after_another)
+        origins = [origin for parent in parents for origin in origins_of(parent)]
+        return Plan("union", list(plans), len(origins), one_after_another, origins=origins)
 
     return transform
 

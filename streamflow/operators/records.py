@@ -8,7 +8,7 @@ from functools import partial
 from operator import itemgetter
 from typing import Any
 
-from streamflow.compute.plan import Plan, Stages, Transformation, narrow
+from streamflow.compute.plan import Plan, Stages, Transformation, in_place, narrow
 from streamflow.compute.steps import Step, StepKind
 from streamflow.compute.task import Pipe, count_pipe
 from streamflow.core import arguments
@@ -56,11 +56,7 @@ def with_index(function: UserFunction, keeps_keys: bool = False) -> Transformati
     def arrange(_: Stages, pipes: list[Pipe]) -> list[Pipe]:
         return [pipe.through(function.site, _call, function, n) for n, pipe in enumerate(pipes)]
 
-    def transform(parent: Plan) -> Plan:
-        partitioner = parent.partitioner if keeps_keys else None
-        return Plan(function.site.operator, [parent], parent.partition_count, arrange, partitioner)
-
-    return transform
+    return lambda parent: in_place(function.site.operator, parent, arrange, keeps_keys)
 
 
 def _call(function: UserFunction, *args: Any) -> Any:

@@ -42,19 +42,20 @@ def _attempt(function: Callable[[Any], Any], record: Any) -> Any:
 class Sorter:
     def __init__(self, setting: Setting) -> None:
         self._scheduler = setting.scheduler
-        self._operator, self._batch_id = setting.id, setting.batch_id
+        self._operator, self._running = setting.id, setting.running
         self._owes_warning = "failures" not in setting.aspects
 
     def __call__(self, outcomes: Plan) -> dict[Aspect, Plan]:
-        sort = partial(_sorted, self._operator, self._batch_id())
+        sort = partial(_sorted, self._operator, self._running.at.batch_id)
         parts = self._scheduler.run(self._scheduler.pipes(outcomes), sort)
         if self._owes_warning and (dropped := [error for *_, error in parts if error]):
             self._owes_warning = False
             message = "no output reads the failures of %s, so they are dropped. The first: %s"
             log.warning(message, self._operator, dropped[0])
+        batch = partial(data, self._operator, streaming=True, origins=outcomes.origins)
         return {
-            "emitted": data(self._operator, [[good] for good, _, _ in parts], streaming=True),
-            "failures": data(self._operator, [[bad] for _, bad, _ in parts], streaming=True),
+            "emitted": batch([[good] for good, _, _ in parts]),
+            "failures": batch([[bad] for _, bad, _ in parts]),
         }
 
 

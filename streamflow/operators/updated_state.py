@@ -30,7 +30,8 @@ _TOLD_BY_EQUALITY = {int, str, NoneType}
 
 
 class UpdateState(KeyedState):
-    def advance(self, tick: int, batch: Plan) -> dict[Aspect, Plan]:
+    def advance(self, tick: int, *batches: Plan) -> dict[Aspect, Plan]:
+        (batch,) = batches
         single = batch.distinct_keys and batch.partitioner == self._partitioner
         if not single:
             batch = lists_by_key(self._function.site, self._partitioner)(batch)

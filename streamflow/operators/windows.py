@@ -66,12 +66,12 @@ class Window(Operator):
             self._shown, self._left = None, [_SHOWN]
         return None if self._shown is None else shown.get("contents")
 
-    def advance(self, tick: int, batch: Plan) -> Mapping[Aspect, Plan]:
+    def advance(self, tick: int, *batches: Plan) -> Mapping[Aspect, Plan]:
         ends = tick % self._slide == 0
         if ends or self._drops_early:
             self._expire(self._start_of_next_window(tick))
         if tick > self._start_of_next_window(tick):
-            self._enter(tick, batch)
+            self._enter(tick, *batches)
         shown = self._show("contents" in self._aspects) if ends else {}
         if self._drops_early:
             self._expire(self._start_of_next_window(tick + 1))
@@ -151,8 +151,8 @@ class KeyedWindow(Window):
         self._sliding = Shelved.of(self._scheduler.executor, [make] * count)
         return super().restore(saved, tick)
 
-    def advance(self, tick: int, batch: Plan) -> Mapping[Aspect, Plan]:
-        return super().advance(tick, self._summarize(batch))
+    def advance(self, tick: int, *batches: Plan) -> Mapping[Aspect, Plan]:
+        return super().advance(tick, self._summarize(*batches))
 
     def _enter(self, tick: int, batch: Plan) -> None:
         # Only a restored pane moves: it may have been saved in other partitions.

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import IO, NamedTuple, TypeAlias, TypeVar
 
 from streamflow.core import places
-from streamflow.core.blocks import Block
+from streamflow.core.blocks import Block, from_partition
 from streamflow.core.errors import CheckpointError
 from streamflow.core.lanes import Lane, paced
 from streamflow.core.places import Entry, Local, Remote
@@ -100,14 +100,15 @@ class FileSource(Source[T]):
 
     async def read_again(self, spans: Mapping[str, Span]) -> list[Block]:
         blocks: list[Block] = []
-        for start, end in spans.values():
+        for name, (start, end) in spans.items():
             if end.is_skipped:
                 continue
             if not (reader := await self._reader_at(start, end.file)):
                 raise CheckpointError(
                     f"the unfinished batch cannot be replayed: {end.file.path} is gone"
                 )
-            blocks += await self._read(reader, end.offset, end.is_finished, NO_LIMIT)
+            read = await self._read(reader, end.offset, end.is_finished, NO_LIMIT)
+            blocks += from_partition(name, read)
             if (reader.position.offset, reader.position.fingerprint) != (
                 end.offset,
                 end.fingerprint,
@@ -220,6 +221,8 @@ class FileSource(Source[T]):
 
 
 class DirectorySource(FileSource[T]):
+    partitions_last = False
+
     def __init__(
         self, directory: str | Remote, pattern: str, reading: Reading, most_files: int | None
     ) -> None:

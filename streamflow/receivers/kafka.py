@@ -12,7 +12,7 @@ from confluent_kafka import KafkaException
 
 from streamflow.compute.executor import Executor
 from streamflow.compute.shelved import Shelved
-from streamflow.core.blocks import Block
+from streamflow.core.blocks import Block, from_partition
 from streamflow.core.errors import CheckpointError, DataLossError
 from streamflow.core.kafka import Cluster
 from streamflow.core.lanes import Lane
@@ -127,7 +127,7 @@ class KafkaSource(Source[KafkaRecord]):
             if at.untilOffset != starts[name].untilOffset
             or (name in spans and starts[name] is not spans[name].start)
         }
-        return [block for name in moved for block in blocks.get(name, ())], moved
+        return _in_order(moved, blocks), moved
 
     def _read_again(self, ends: Mapping[str, OffsetRange]) -> list[Block]:
         ends = {name: end for name, end in ends.items() if end.fromOffset < end.untilOffset}
@@ -146,7 +146,7 @@ class KafkaSource(Source[KafkaRecord]):
                 f"the unfinished batch cannot be replayed: {error.partition} no longer holds "
                 f"offsets {gone.fromOffset} to {gone.untilOffset - 1}"
             ) from None
-        return [block for name in ends for block in blocks.get(name, ())]
+        return _in_order(ends, blocks)
 
     def _starts(self, spans: Mapping[str, Span]) -> dict[str, OffsetRange]:
         starts, unknown = {}, {}
@@ -209,6 +209,10 @@ class KafkaSource(Source[KafkaRecord]):
             makers = [partial(Fetcher, self._cluster, self._group)] * workers.size
             self._theirs = Shelved.of(workers, makers)
         return self._theirs
+
+
+def _in_order(names: Iterable[str], blocks: Mapping[str, list[Block]]) -> list[Block]:
+    return [block for name in names for block in from_partition(name, blocks.get(name, []))]
 
 
 def _shares(limit: Limit, backlogs: list[int]) -> list[Limit]:

@@ -86,6 +86,7 @@ class ListSource(Source[T]):
     """One RDD for each batch, and then `default` for ever, if there is one."""
 
     blocks_are_partitions = True
+    has_backlog = False
 
     def __init__(self, rdds: list[RDD[T]], default: RDD[T] | None) -> None:
         self._rdds = rdds

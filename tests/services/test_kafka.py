@@ -14,6 +14,7 @@ from streamflow import (
     OffsetRange,
     StreamingContext,
     StreamingError,
+    Tumbling,
 )
 from streamflow.checkpoint import MemoryStore
 from streamflow.testing import check_sink, check_source
@@ -305,3 +306,18 @@ def test_an_old_process_that_wakes_up_again_is_fenced(kafka):
     with pytest.raises(StreamingError, match="has taken over"):
         asyncio.run(job(store, be_replaced))
     assert [message.value() for message in kafka.read(topic)] == [b"a", b"b"]
+
+
+@pytest.mark.usefixtures("master")
+def test_partitions_that_go_at_different_paces_make_nothing_late(kafka):
+    topic = kafka.create(2)
+    for partition, step in enumerate((1, 20)):
+        kafka.send(topic, *(b"%d" % time for time in range(0, 3000, step)), partition=partition)
+    ssc = StreamingContext(kafka.context, maxBatchRecords=200)
+    windows = ssc.kafkaStream(topic, kafka.servers).eventTimeWindow(
+        Tumbling(100), lambda r: int(r.value)
+    )
+    counts, late = collected(windows.count()), collected(windows.late())
+    asyncio.run(ssc.run(availableNow=True))
+    assert ([count for _, count in flat(counts)], flat(late)) == ([105] * 30, [])
+    assert len(counts[-1]) < 30  # they closed along the way

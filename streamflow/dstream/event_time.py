@@ -1,0 +1,87 @@
+"""Event-time windows and joins, and the streams that they make."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+from streamflow.compute.streams import aspect_of
+from streamflow.core.blame import UserFunction, user_function
+from streamflow.core.values import copy_value
+from streamflow.dstream.classes import DStream
+from streamflow.dstream.watermarks import Watermarked
+from streamflow.operators.event_time.aggregators import Aggregator, Collect, Count, Fold
+from streamflow.operators.event_time.panes import PanedWindows
+from streamflow.operators.event_time.sessions import SessionWindows
+from streamflow.operators.event_time.shapes import Session, Sliding, Window
+from streamflow.operators.event_time.windows import Readers
+from streamflow.operators.keyed import from_zero
+
+T = TypeVar("T")
+K = TypeVar("K", bound=Hashable)
+V = TypeVar("V")
+U = TypeVar("U")
+
+
+class EventTimeWindows(Generic[T, K, V]):
+    """Each method gives a stream of `((key, Window), value)`, with each window once."""
+
+    def __init__(self, nodes: Watermarked, shape: Sliding | Session, readers: Readers) -> None:
+        self._nodes, self._shape, self._readers = nodes, shape, readers
+        self._nodes.stand_by(*self._logic(Count()))
+
+    def count(self) -> WindowedDStream[T, K, int]:
+        return self._results(Count())
+
+    def reduce(self, f: Callable[[V, V], V]) -> WindowedDStream[T, K, V]:
+        """`f` gets values and its own results, in any order."""
+        function = user_function("reduce", f, "a", "b")
+        return self._results(Fold("reduce()", function, function))
+
+    def aggregate(
+        self, zeroValue: U, seqFunc: Callable[[U, V], U], combFunc: Callable[[U, U], U]
+    ) -> WindowedDStream[T, K, U]:
+        """`seqFunc` adds a value to a total, and `combFunc` joins two totals, in any order."""
+        add = user_function("aggregate", seqFunc, "total", "value")
+        combine = user_function("aggregate", combFunc, "total", "other_total")
+        start = UserFunction(partial(from_zero, seqFunc, copy_value(zeroValue)), add.site)
+        return self._results(Fold("aggregate()", add, combine, start))
+
+    def toList(self) -> WindowedDStream[T, K, list[V]]:
+        """The values, in order of time."""
+        return self._results(Collect())
+
+    def late(self) -> DStream[T]:
+        """The records that came after a window of theirs had been given."""
+        return self._nodes.late()
+
+    def _results(self, aggregator: Aggregator) -> WindowedDStream[T, K, Any]:
+        node = self._nodes.add(*self._logic(aggregator))
+        return WindowedDStream(self._nodes.ssc, aspect_of(node, "emitted"))
+
+    def _logic(self, aggregator: Aggregator) -> tuple[PanedWindows | SessionWindows, str]:
+        common, shape = (self._nodes.site, self._readers, aggregator), self._shape
+        text = f"{shape!r}.{aggregator.name}"
+        if isinstance(shape, Session):
+            return SessionWindows(*common, shape), text
+        return PanedWindows(*common, shape), text
+
+
+class WindowedDStream(DStream[tuple[tuple[K, Window], V]], Generic[T, K, V]):
+    def changes(self) -> DStream[tuple[tuple[K, Window], V | None]]:
+        """Early results: each window that the batch has added to, with its value so far.
+
+        A session that has grown is another window, and its earlier one comes with `None`.
+        """
+        return self._aspect("changes")
+
+    def late(self) -> DStream[T]:
+        """The records that came after a window of theirs had been given."""
+        return self._aspect("failures")
+
+
+class JoinedDStream(DStream[T]):
+    def late(self) -> DStream[tuple[str, Any]]:
+        """`("left", record)` or `("right", record)`, for each that came behind the watermark."""
+        return self._aspect("failures")
