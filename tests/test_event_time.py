@@ -139,15 +139,47 @@ def test_an_idle_input_is_passed_over_and_the_watermark_does_not_go_back_for_it(
     assert got[:5] == [[], [], [(0, 1), (60, 2)], [100], [101]]
 
 
-@pytest.mark.parametrize("window", [MINUTE, Session(60), Sliding(60, 60)], ids=["t", "g", "s"])
+@pytest.mark.parametrize("window", [Tumbling(2), Session(2)], ids=repr)
 def test_one_event_and_then_silence(window):
     assert both([[0]], window=window, idleTimeout=3, batches=6) == [[], [], [], [(0, 1)], [], []]
     assert both([[0]], window=window) == [[], [(0, 1)]]
 
 
-def test_by_default_a_pause_closes_no_window_that_a_live_stream_could_still_add_to():
-    got = both([[0], *[[]] * 90, [95]], window=Tumbling(100), maxLateness=5, batches=200)
-    assert [(index, batch) for index, batch in enumerate(got) if batch] == [(91 + 105, [(0, 2)])]
+def test_a_pause_closes_no_window_that_a_live_stream_could_still_add_to():
+    got = both(
+        [[0], *[[]] * 90, [95]], window=Tumbling(100), maxLateness=5, idleTimeout=2, batches=200
+    )
+    assert [(index, batch) for index, batch in enumerate(got) if batch] == [(91 + 10, [(0, 2)])]
+
+
+def test_a_long_pause_leaves_a_replay_its_next_window():
+    assert flat(both([[0], *[[]] * 200, [61]])) == [(0, 1), (60, 1)]
+
+
+def test_an_input_of_milliseconds_is_not_followed_when_the_others_are_idle():
+    got = both([[TODAY], [], [], [], [TODAY + 9]], [[TODAY * 1000] * 3] * 5, idleTimeout=2)
+    assert flat(got) == [(TODAY, 2), (TODAY * 1000, 15)]
+
+
+@pytest.mark.parametrize("batches", range(1, 5))
+async def test_the_last_windows_reach_a_batch_window(ssc, tmp_path, batches):
+    for number in range(batches):
+        (tmp_path / str(number)).write_text("1")
+    closed = counts(ssc.textFileStream(tmp_path, maxFilesPerBatch=1).map(int))[0]
+    shown = collected(closed.window(2, 2))
+    await ssc.run(availableNow=True)
+    assert flat(shown) == [(0, batches)]
+
+
+def test_in_frames_a_quiet_input_that_lags_is_not_late():
+    def build(busy, quiet):
+        rows = busy.union(quiet).toFrames(schema={"value": pl.Int64})
+        return rows.eventTimeWindow(MINUTE, "value").late().toRecords()
+
+    assert (
+        flat(run_batches(build, [[600 + n] * 1000 for n in range(4)], [[n] for n in range(4)]))
+        == []
+    )
 
 
 @pytest.mark.parametrize("far", [10**6, TODAY * 1000, 10**30])

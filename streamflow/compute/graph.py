@@ -173,6 +173,9 @@ class Graph:
         )
         return min(ticks, default=None)
 
+    def has_fired(self) -> bool:
+        return any(operator.has_fired for operator in self._operators.values())
+
     def awaiting_end(self) -> list[Stream]:
         return [node for node, operator in self._operators.items() if operator.awaits_end]
 

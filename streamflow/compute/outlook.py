@@ -20,6 +20,7 @@ class Supply(NamedTuple):
     lasting: frozenset[str] = frozenset()  # the partitions that may get more
     behind: frozenset[str] = frozenset()  # those that hold more than the batch took
     has_ended: bool = False  # no later run will give more to this state either
+    is_heard: bool = True  # or it cannot be reached
     listened: float = 0.0  # for so many seconds the job could have heard from it
 
 

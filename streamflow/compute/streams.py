@@ -57,6 +57,9 @@ class Operator(ABC):
     awaits_end = False
     """It holds results that it will give once its sources have ended."""
 
+    has_fired = False
+    """In the running batch, it may have given results that no record of that batch led to."""
+
     status: WatermarkStatus | None = None
 
     @abstractmethod

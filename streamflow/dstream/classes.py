@@ -22,7 +22,7 @@ from streamflow.dstream.batchwise import Batchwise
 from streamflow.dstream.fallible import Fallible
 from streamflow.dstream.frames import ConvertedFrames, to_frames
 from streamflow.dstream.outputs import Outputs
-from streamflow.dstream.watermarks import MAX_JUMP, Watermarked
+from streamflow.dstream.watermarks import IDLE_TIMEOUT, MAX_JUMP, Watermarked
 from streamflow.operators import keyed, records
 from streamflow.operators.event_time.join import IntervalJoin
 from streamflow.operators.event_time.shapes import Session, Sliding, duration
@@ -165,7 +165,7 @@ class DStream(Batchwise[T_co], Fallible[T_co], Outputs[T_co]):
         maxLateness: Duration = 0,
         *,
         value: Callable[[T], V] | None = None,
-        idleTimeout: Duration | None = None,
+        idleTimeout: Duration = IDLE_TIMEOUT,
         maxJump: Duration = MAX_JUMP,
         byPartition: bool = True,
         numPartitions: int | None = None,
@@ -200,7 +200,7 @@ class DStream(Batchwise[T_co], Fallible[T_co], Outputs[T_co]):
         after: Duration = 0,
         how: Literal["inner", "left"] = "inner",
         maxLateness: Duration = 0,
-        idleTimeout: Duration | None = None,
+        idleTimeout: Duration = IDLE_TIMEOUT,
         maxJump: Duration = MAX_JUMP,
         byPartition: bool = True,
         numPartitions: int | None = None,

@@ -53,7 +53,7 @@ class EventTimeWindows(Generic[T, K, V]):
         return self._results(Collect())
 
     def late(self) -> DStream[T]:
-        """The records that came after a window of theirs had been given."""
+        """The records that came too late for a window of theirs."""
         return self._nodes.late()
 
     def _results(self, aggregator: Aggregator) -> WindowedDStream[T, K, Any]:
@@ -77,7 +77,7 @@ class WindowedDStream(DStream[tuple[tuple[K, Window], V]], Generic[T, K, V]):
         return self._aspect("changes")
 
     def late(self) -> DStream[T]:
-        """The records that came after a window of theirs had been given."""
+        """The records that came too late for a window of theirs."""
         return self._aspect("failures")
 
 

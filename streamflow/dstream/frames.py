@@ -21,7 +21,7 @@ from streamflow.core.errors import SchemaError
 from streamflow.core.failures import Failure
 from streamflow.core.places import Options
 from streamflow.dstream.base import require_one_slide
-from streamflow.dstream.watermarks import MAX_JUMP, Watermarked
+from streamflow.dstream.watermarks import IDLE_TIMEOUT, MAX_JUMP, Watermarked
 from streamflow.engine.contracts import Sink
 from streamflow.operators import records, saving
 from streamflow.operators.event_time.operator import Logic
@@ -120,7 +120,7 @@ class FrameStream:
         time: str,
         maxLateness: Duration = 0,
         *,
-        idleTimeout: Duration | None = None,
+        idleTimeout: Duration = IDLE_TIMEOUT,
         maxJump: Duration = MAX_JUMP,
         byPartition: bool = True,
         name: str | None = None,

@@ -19,7 +19,7 @@ from streamflow.operators.event_time.watermark import Policy
 if TYPE_CHECKING:
     from streamflow.dstream.classes import DStream
 
-MAX_JUMP = 3600
+IDLE_TIMEOUT, MAX_JUMP = 60, 3600
 
 
 class Watermarked:
@@ -32,7 +32,7 @@ class Watermarked:
         to: Partitioning,
         name: str | None,
         lateness: Duration,
-        idle: Duration | None,
+        idle: Duration,
         jump: Duration,
         by_partition: bool,
     ) -> None:
@@ -44,7 +44,7 @@ class Watermarked:
             [sources_of([parent]) for parent in self._parents],
             duration("maxLateness", lateness, least=0),
             duration("maxJump", jump),
-            None if idle is None else arguments.seconds("idleTimeout", idle),
+            arguments.seconds("idleTimeout", idle),
             by_partition,
         )
         self._nodes: list[Stateful] = []

@@ -1,7 +1,6 @@
 """The feed of a replayable source: keeps its positions, and reads a range for each batch."""
 
 import logging
-import math
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Any, TypeVar
@@ -106,13 +105,16 @@ class Cursor:
             for name, end in self._unread.items()
             if moved.get(name) is None or source.has_more(moved[name], end)
         )
+        if not source.partitions_last:  # of those that have not been begun, one stands for all
+            begun = frozenset(name for name in behind if name in self.position or name in moved)
+            behind = begun | frozenset(sorted(behind - begun)[:1])
         is_exhausted = (source.bounded or self._mode.is_final) and not behind and not self._is_stale
         return Supply(
             dict.fromkeys(moved, 1) if WHOLE in given else given,  # it has not marked its blocks
             frozenset(self._ends if source.partitions_last else ()),
             behind if source.has_backlog else frozenset(),
             is_exhausted or (self.status.ended and not self._durable and not cut.blocks),
-            0 if self.status.error else math.inf,
+            is_heard=not self.status.error,
         )
 
     def position_after(self, cut: Cut) -> dict[str, Any]:

@@ -22,7 +22,7 @@ from streamflow.engine.delivery import ConsumerAbsent, Delivery
 from streamflow.engine.errands import Errands
 from streamflow.engine.feed import Cut, Feed
 from streamflow.engine.journal import BatchPlan, Journal, Progress
-from streamflow.engine.lookout import Lookout, deal
+from streamflow.engine.lookout import Lookout
 from streamflow.engine.program import Output, Program
 from streamflow.engine.scaling import Scaler
 from streamflow.engine.schedule import Schedule
@@ -181,7 +181,7 @@ class Cycle:
         context = self.program.context
         at = Moment(plan.batch_id, plan.tick, self.progress.grid.time(plan.tick), plan.outlook)
         inputs = (
-            (id_, deal(id_, cut, context.defaultParallelism, plan.outlook.supplies.get(id_)))
+            (id_, cut.dealt(id_, context.defaultParallelism, plan.outlook.supplies.get(id_)))
             for id_, cut in cuts.items()
         )
         wanted = [output.stream for output in self.outputs]
@@ -208,7 +208,7 @@ class Cycle:
 
     async def _commit(self, plan: BatchPlan, cuts: dict[str, Cut], timer_fired: bool) -> None:
         moved = {id_: self.feeds[id_].position_after(cuts[id_]) for id_ in plan.ends}
-        had_input = plan.ends or timer_fired
+        had_input = plan.ends or timer_fired or self.graph.has_fired()
         progress = replace(
             self.progress,
             batches=plan.batch_id + 1,

@@ -4,7 +4,8 @@ from collections import defaultdict, deque
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
-from streamflow.compute.outlook import WHOLE, Supply
+from streamflow.compute.graph import Dealt
+from streamflow.compute.outlook import WHOLE, Origin, Supply
 from streamflow.core.blocks import Block, Partition, count_records, split_evenly
 from streamflow.core.held import held_in, home_of
 from streamflow.engine.contracts import Limit
@@ -26,6 +27,17 @@ class Cut:
         for block in self.blocks:
             blocks[block.partition or WHOLE].append(block)
         return {name: replace(self, blocks=its_own) for name, its_own in blocks.items()}
+
+    def dealt(self, source: str, count: int, supply: Supply | None) -> Dealt:
+        """Into about `count` partitions. If a watermark follows it, none mixes the source's."""
+        if supply is None or not self.blocks:
+            return Dealt(self.partitions(count))
+        partitions, origins, total = [], list[Origin | None](), count_records(self.blocks) or 1
+        for name, part in self.by_partition().items():
+            its_own = part.partitions(max(1, round(count * count_records(part.blocks) / total)))
+            partitions += its_own
+            origins += [Origin(source, name) if name in supply.given else None] * len(its_own)
+        return Dealt(partitions, origins)
 
     def partitions(self, count: int) -> list[Partition]:
         if self.blocks_are_partitions and self.blocks:
@@ -86,7 +98,7 @@ class Feed(Protocol):
         """The cut that ended at `end` in an earlier run."""
 
     def supply(self, cut: Cut, tick: float) -> Supply:
-        """As `cut`, which was made for `tick`, leaves it. `listened` is endless unless it fails."""
+        """As `cut`, which was made for `tick`, leaves it."""
 
     def position_after(self, cut: Cut) -> Any: ...
 

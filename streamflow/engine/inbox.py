@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -101,7 +100,6 @@ class Inbox:
             {WHOLE: count_records(cut.blocks)},
             behind=frozenset([WHOLE] * is_behind),
             has_ended=self.status.ended and is_drained and (self.is_exhausted or not self.log),
-            listened=math.inf,
         )
 
     def position_after(self, cut: Cut) -> Any:

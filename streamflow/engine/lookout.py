@@ -4,10 +4,9 @@ import math
 import time
 from collections.abc import Mapping
 
-from streamflow.compute.graph import Dealt, Graph
-from streamflow.compute.outlook import Origin, Outlook, Supply
+from streamflow.compute.graph import Graph
+from streamflow.compute.outlook import Outlook
 from streamflow.compute.streams import sources_of
-from streamflow.core.blocks import count_records
 from streamflow.core.clock import Clock, round_up
 from streamflow.engine.feed import Cut, Feed
 
@@ -33,7 +32,7 @@ class Lookout:
         supplies = {}
         for id_, since in self._since.items():
             supply = self._feeds[id_].supply(cuts[id_], horizons[id_] or 0)
-            if not supply.listened:
+            if not supply.is_heard:
                 self._since[id_] = since = now
             supplies[id_] = supply._replace(listened=max(0, now - since))
         # A test's clock may stand at 0 while its events are of today.
@@ -47,15 +46,3 @@ class Lookout:
             if all(self._feeds[id_].supply(Cut(), 0).has_ended for id_ in sources_of([node]))
         )
         return min(ticks, default=None)
-
-
-def deal(source: str, cut: Cut, count: int, supply: Supply | None) -> Dealt:
-    """Into about `count` partitions. If a watermark follows the source, none mixes its own."""
-    if supply is None or not cut.blocks:
-        return Dealt(cut.partitions(count))
-    partitions, origins, total = [], list[Origin | None](), count_records(cut.blocks) or 1
-    for name, part in cut.by_partition().items():
-        its_own = part.partitions(max(1, round(count * count_records(part.blocks) / total)))
-        partitions += its_own
-        origins += [Origin(source, name) if name in supply.given else None] * len(its_own)
-    return Dealt(partitions, origins)

@@ -37,7 +37,7 @@ class Schedule:
         self._lookout = lookout
         self._available_now = mode.available_now
         self._flushes = mode.flushes_windows
-        self._durable = durable
+        self._keeps_windows = durable and not mode.is_final
 
     def is_live(self) -> bool:
         return not self._available_now and any(
@@ -114,7 +114,7 @@ class Schedule:
         if not self._flushes:
             return None
         ticks = [self._lookout.next_flush_tick(progress.tick)]
-        if progress.last_input_tick is not None and not self._durable:
+        if progress.last_input_tick is not None and not self._keeps_windows:
             ticks += [self._graph.reach.next_flush_tick(progress.tick, progress.last_input_tick)]
         return _earliest(ticks)
 

@@ -35,10 +35,6 @@ class FrameWindows(Logic):
     column: str
     how: Aggregation
 
-    @property
-    def span(self) -> int:
-        return self.shape._size
-
     def horizon(self, time: int) -> int:
         return self.shape._last_end(time)
 
@@ -60,15 +56,15 @@ class FrameWindows(Logic):
             sighting.late, how, time = late.height, self.by(_PANE), pl.col(TIME)
             pane = (time - (time - shape._offset) % shape._pane).alias(_PANE)
             parts = how.parts_of(Frame(rows.lazy().with_columns(pane)))
-        example = Frame(rows.select(self.column).clear())
-        return Scan({0: RecordBlock([(parts, example)])}, [RecordBlock([Frame(late)])], sighting)
+        zone = getattr(rows[self.column].dtype, "time_zone", None)
+        return Scan({0: RecordBlock([(parts, zone)])}, [RecordBlock([Frame(late)])], sighting)
 
     def store(self, saved: Table) -> "_Segments":
         return _Segments(self, saved)
 
 
 class _Segments(Ledger):
-    """An entry has all the rows of some panes. Its id has the first and the last of those."""
+    """An entry has all the rows of some panes. Its id has their range, and the time zone."""
 
     def __init__(self, windows: FrameWindows, saved: Table) -> None:
         super().__init__(saved)
@@ -76,12 +72,15 @@ class _Segments(Ledger):
         self._serials = count(max((id_[3] for id_ in self.entries), default=0) + 1)
 
     def advance(self, pieces: Pipe, move: Move, aspects: Set[Aspect]) -> dict[Aspect, Partition]:
-        if not (scanned := list(pieces)):  # the stream does not know its columns yet
+        new = [(parts.table(), zone) for parts, zone in pieces]
+        if not new and (id_ := next(iter(self.entries), None)):
+            new = [(self.entries[id_].table().clear(), id_[4])]
+        if not new:  # the stream does not know its columns yet
             return {}
         with self._windows.site.blaming():
-            dtype = scanned[0][1].table().dtypes[0]
-            shown = self._advance([parts.table() for parts, _ in scanned], move, aspects)
-            return {a: [RecordBlock([self._finished(t, dtype)])] for a, t in shown.items()}
+            self._zone: str | None = new[0][1]
+            shown = self._advance([table for table, _ in new], move, aspects)
+            return {aspect: [RecordBlock([self._finished(t)])] for aspect, t in shown.items()}
 
     def save(self, whole: bool) -> Delta:
         return replace(super().save(whole), are_batches=True)
@@ -118,7 +117,7 @@ class _Segments(Ledger):
             last = panes[min(start + _SEGMENT_ROWS, rows.height) - 1]
             stop = panes.search_sorted(last, "right")
             segment = rows[pl.int_range(start, stop, eager=True)]  # a slice would keep all rows
-            self.add((None, panes[start], last, next(self._serials)), Frame(segment))
+            self.add((None, panes[start], last, next(self._serials), self._zone), Frame(segment))
             start = stop
 
     def _spread(self, rows: pl.DataFrame, after: int | None, through: float) -> pl.DataFrame:
@@ -137,10 +136,10 @@ class _Segments(Ledger):
         is_merged = self._shape._size == self._shape._slide
         return spread if is_merged else self._windows.by(END).merge([spread.sort(_PANE)])
 
-    def _finished(self, parts: pl.DataFrame, dtype: pl.DataType) -> Frame:
+    def _finished(self, parts: pl.DataFrame) -> Frame:
         def shown(time: pl.Expr) -> pl.Expr:
-            if isinstance(dtype, pl.Datetime):
-                return time.cast(pl.Datetime("us", dtype.time_zone))
+            if self._zone:
+                return time.cast(pl.Datetime("us", self._zone))
             return time / 1_000_000
 
         end, how = pl.col(END), self._windows.how

@@ -65,14 +65,9 @@ class Logic(ABC):
 
     site: Site
 
-    @property
     @abstractmethod
-    def span(self) -> int:
-        """For how long a record may be needed."""
-
     def horizon(self, time: int) -> int:
         """The watermark at which a record of this time is needed no more."""
-        return time + self.span + 1
 
     @abstractmethod
     def scan(self, side: int, gauge: Gauge, to: Partitioner, pipe: Pipe) -> Scan: ...
@@ -86,7 +81,7 @@ class EventTime(Operator):
         self, logic: Logic, policy: Policy, partitioning: Partitioning, setting: Setting
     ) -> None:
         self._logic, self._setting, self._to = logic, setting, partitioning.now()
-        self._watermark = Watermark(policy, logic.span, logic.horizon)
+        self._watermark = Watermark(policy, logic.horizon)
         self._late_reports = self._jump_reports = 0
 
     def restore(self, saved: Saved | None, tick: int) -> None:
@@ -125,6 +120,7 @@ class EventTime(Operator):
             for index in range(len(self._stores))
         ]
         shown, sizes = zip(*self._stores.feed(pipes, _advance, move, setting.aspects), strict=True)
+        self.has_fired = self.awaits_end and (watermark.has_ended or watermark.value != before)
         self.awaits_end = any(sizes)
         by_aspect = {aspect: [each[aspect] for each in shown] for aspect in shown[0]}
         if "emitted" in by_aspect:

@@ -24,10 +24,6 @@ from streamflow.operators.event_time.windows import Cutoffs, Folded, Windows
 class PanedWindows(Windows):
     shape: Sliding
 
-    @property
-    def span(self) -> int:
-        return self.shape._size
-
     def horizon(self, time: int) -> int:
         return self.shape._last_end(time)
 

@@ -7,14 +7,12 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from statistics import median_low
 from typing import Any, NamedTuple
 
 from streamflow.compute.outlook import WHOLE, Origin, Outlook, Supply
 from streamflow.core.clock import microseconds
 from streamflow.operators.event_time.times import RECENT, Gauge, Sighting
-
-IDLE_SECONDS = 60
+from streamflow.operators.event_time.track import Track
 
 Seen = Sequence[tuple[Origin | None, Sighting]]  # for each partition of a batch
 
@@ -24,15 +22,8 @@ class Policy:
     sources: Sequence[Sequence[str]]  # of each side
     lateness: int
     jump: int
-    idle_seconds: float | None
+    idle_seconds: float
     by_partition: bool
-
-    def patience(self, span: int) -> tuple[float, float]:
-        """After what silence one input is passed over; and if all are silent, all is closed."""
-        if self.idle_seconds is not None:
-            return self.idle_seconds, self.idle_seconds
-        # By then the windows of a live stream would have closed anyway.
-        return IDLE_SECONDS, max(IDLE_SECONDS, (span + self.lateness) / 1_000_000)
 
 
 class _Input(NamedTuple):
@@ -48,20 +39,12 @@ class _Input(NamedTuple):
         return self._replace(partition=WHOLE)
 
 
-class _Track(NamedTuple):
-    heard: float  # on the job's clock
-    newest: float = -math.inf
-    furthest: float = -math.inf  # that is no jump, but may lie in the future
-    recent: tuple[int, ...] = ()
-
-
 class Watermark:
     """`horizon(time)` is the watermark at which all that a record of that time is in has closed."""
 
-    def __init__(self, policy: Policy, span: int, horizon: Callable[[int], int]) -> None:
+    def __init__(self, policy: Policy, horizon: Callable[[int], int]) -> None:
         self._policy, self._horizon = policy, horizon
-        self._idle_one, self._idle_all = policy.patience(span)
-        self._tracks: dict[_Input, _Track] = {}
+        self._tracks: dict[_Input, Track] = {}
         self._newest = self._furthest = -math.inf  # of any input, also of those that are gone
         self.value: int | None = None
         self.late = 0
@@ -77,7 +60,7 @@ class Watermark:
     def restore(self, saved: Mapping[str, Any]) -> None:
         self.value, self.late = saved["value"], saved["late"]
         self._newest, self._furthest = saved["reached"]
-        self._tracks = {_Input(*name): _Track(*track) for name, track in saved["tracks"].items()}
+        self._tracks = {_Input(*name): Track(*track) for name, track in saved["tracks"].items()}
 
     def gauge(self, outlook: Outlook) -> Gauge:
         return Gauge(self.value, microseconds(outlook.present), self._policy.jump)
@@ -94,15 +77,17 @@ class Watermark:
             if not supply.has_ended
         }
         silences |= {n: 0 for n in silences if self._is_behind(n, inputs[n])}
-        active = [name for name, silence in silences.items() if silence < self._idle_one - 1e-6]
+        idle, lateness = self._policy.idle_seconds - 1e-6, self._policy.lateness
+        active = [name for name, silence in silences.items() if silence < idle]
         slowest = min(active, key=lambda name: self._tracks[name].newest, default=None)
-        reached = (
-            self._tracks[slowest].newest if slowest else self._newest
-        ) - self._policy.lateness
         self.has_ended, self.waits_for = not silences, slowest and str(slowest)
-        if all(silence >= self._idle_all - 1e-6 for silence in silences.values()):
-            last = max(self._newest, min(self._furthest, microseconds(outlook.present)))
-            reached = self._horizon(int(last)) if last > -math.inf else last
+        last = max(self._newest, min(self._furthest, microseconds(outlook.present)))
+        reached = self._tracks[slowest].newest - lateness if slowest else -math.inf
+        if not slowest and last > -math.inf:
+            # Time goes on with the clock, but only so far: a paused replay goes on where it was.
+            silence = min(map(microseconds, silences.values()), default=math.inf)
+            reached = min(self._newest + silence - lateness, self._horizon(int(last)))
+            reached = max(reached, self._newest - lateness)
         if reached > (-math.inf if self.value is None else self.value):
             self.value = int(reached)
 
@@ -128,7 +113,7 @@ class Watermark:
             heard = max(track.heard for track in both)
             tracks[name.whole] = max(both, key=lambda track: track.newest)._replace(heard=heard)
         for name in inputs.keys() - tracks:
-            tracks[name] = _Track(now)
+            tracks[name] = Track(now)
 
     def _take_in(self, side: int, seen: Seen, outlook: Outlook) -> None:
         mixed = []
@@ -155,10 +140,10 @@ class Watermark:
         most = math.inf
         if len(givers) > 1:
             sample = sorted(time for sighting in sightings for time in sighting.sample)
-            if any(supply.behind for supply in inputs.values()) or len(sample) < 2 * len(givers):
-                most = min(sighting.oldest for sighting in sightings)
-            else:  # the oldest would let one stuck clock hold a live job for ever
-                most = sample[len(sample) * min(givers.values()) // sum(givers.values()) // 2]
+            # Half way into the smallest share. By the oldest, one stuck clock would hold it.
+            rank = len(sample) * min(givers.values()) // sum(givers.values()) // 2
+            is_behind = any(supply.behind for supply in inputs.values())
+            most = min(s.oldest for s in sightings) if is_behind or rank < 2 else sample[rank]
         landmarks = [time for sighting in sightings for time in sighting.landmarks]
         recent = [time for sighting in sightings for time in sighting.recent][-RECENT:]
         for name in givers or inputs:  # with none, a timer upstream has made them
@@ -167,22 +152,11 @@ class Watermark:
     def _hear(
         self, name: _Input, sighting: Sighting, outlook: Outlook, most: float = math.inf
     ) -> None:
-        now, present, jump = outlook.now, microseconds(outlook.present), self._policy.jump
-        own = self._tracks.get(name, _Track(now))
+        own = self._tracks.get(name, Track(outlook.now))
+        # A new file is judged by those before it.
         before = own if own.recent else self._tracks.get(name.whole, own)
-        recent = (*before.recent, *sighting.recent)[-RECENT:]
-        typical = median_low(recent)
-        # A time is believed if it is within a jump of one that is, or if the input stays there.
-        reach = before.furthest + microseconds(max(0, now - before.heard))
-        if typical <= present or (before.furthest == -math.inf and len(recent) > 1):
-            reach = max(reach, typical)
-        newest, furthest = own.newest, own.furthest
-        for time in sorted(sighting.landmarks):
-            if time > reach + jump:
-                self.unbelieved = time
-                break
-            reach, furthest = max(reach, time), max(furthest, time)
-            if time <= present or typical > present:  # or its sender's clock is fast
-                newest = max(newest, time)
-        self._tracks[name] = _Track(now, max(own.newest, min(newest, most)), furthest, recent)
-        self._newest, self._furthest = max(self._newest, newest), max(self._furthest, furthest)
+        track, unbelieved = before.after(sighting, outlook.now, self.gauge(outlook))
+        self._tracks[name] = track._replace(newest=max(own.newest, min(track.newest, most)))
+        self._newest = max(self._newest, track.newest)
+        self._furthest = max(self._furthest, track.furthest)
+        self.unbelieved = unbelieved or self.unbelieved
