@@ -1,5 +1,9 @@
 """The `streamflow` command."""
 
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from typing import Any
 
 import click
@@ -7,11 +11,60 @@ import orjson
 
 from streamflow.checkpoint.inspection import Inspection
 from streamflow.core import launch
-from streamflow.core.errors import CheckpointError
+from streamflow.core.errors import CheckpointError, StreamingError
 from streamflow.demo import run_demo
 from streamflow.launcher import LaunchError, run_file
+from streamflow.monitor import require_web
+from streamflow.monitor.folders import folder_at
+from streamflow.monitor.history import History
+from streamflow.monitor.live import Live
+from streamflow.monitor.progress import show_progress
+from streamflow.monitor.server import Address, serving
 
 _PARTITIONS_SHOWN = 20
+_UI_PORT, _HISTORY_PORT = 4040, 18080  # as Spark's
+
+
+def _address_options(prefix: str, usual_port: int) -> Callable[[Any], Any]:
+    host = click.option(
+        f"--{prefix}host",
+        default="127.0.0.1",
+        show_default=True,
+        help="Where the pages are served. Beyond loopback, set STREAMFLOW_UI_TOKEN.",
+    )
+    port = click.option(
+        f"--{prefix}port",
+        type=click.IntRange(0, 65535),
+        help=f"Their port.  [default: {usual_port}, or any free one if that is taken]",
+    )
+    return lambda command: host(port(command))
+
+
+@contextmanager
+def _served(
+    what: str, new_app: Callable[[str | None], Any], host: str, port: int | None, usual_port: int
+) -> Iterator[None]:
+    token = os.environ.get("STREAMFLOW_UI_TOKEN") or None
+    with ExitStack() as stack:
+        try:
+            require_web(what)
+            url = stack.enter_context(
+                serving(new_app(token), Address(host, port, token), usual_port)
+            )
+        except (ModuleNotFoundError, StreamingError) as error:
+            raise click.ClickException(str(error)) from error
+        click.echo(f"{what} is at {url}" + "?token=..." * bool(token), err=True)
+        yield
+
+
+def _dashboard(host: str, port: int | None) -> AbstractContextManager[None]:
+    def new_app(token: str | None) -> Any:
+        from streamflow.monitor.apps import live_app
+
+        launch.watchers.append((live := Live()).follow)
+        return live_app(live, token)
+
+    return _served("The dashboard", new_app, host, port, _UI_PORT)
 
 
 @click.group()
@@ -32,10 +85,29 @@ def main() -> None:
     help="Stop after this long.  [default: at Ctrl-C]",
 )
 @click.option("--feeder/--no-feeder", default=True, help="Whether to send sample sentences.")
-def demo(port: int | None, seconds: float | None, feeder: bool) -> None:
+@click.option(
+    "--ui/--no-ui", default=None, help="Serve the dashboard.  [default: if it is installed]"
+)
+@_address_options("ui-", _UI_PORT)
+def demo(
+    port: int | None,
+    seconds: float | None,
+    feeder: bool,
+    ui: bool | None,
+    ui_host: str,
+    ui_port: int | None,
+) -> None:
     """Count words live, from a built-in feeder and from whatever you type into nc."""
+    if ui is None:
+        try:
+            require_web("The dashboard")
+        except ModuleNotFoundError as error:
+            click.echo(error, err=True)
+        else:
+            ui = True
     try:
-        run_demo(port, seconds, feeder)
+        with _dashboard(ui_host, ui_port) if ui else nullcontext():
+            run_demo(port, seconds, feeder)
     except OSError as error:
         raise click.ClickException(str(error)) from error
 
@@ -46,22 +118,48 @@ def demo(port: int | None, seconds: float | None, feeder: bool) -> None:
 @click.option("--master", help="Where it runs, whatever the file says: local, local[4], ray, ...")
 @click.option("--checkpoint", help="A directory or URL, in the place of any that the file names.")
 @click.option("--available-now", is_flag=True, help="Work off what the sources hold now, and end.")
+@click.option("--event-log", help="A directory or URL to keep events in, for `streamflow history`.")
+@click.option("--ui", is_flag=True, help="Serve the dashboard.")
+@_address_options("ui-", _UI_PORT)
 def run(
     target: str,
     arguments: tuple[str, ...],
     master: str | None,
     checkpoint: str | None,
     available_now: bool,
+    event_log: str | None,
+    ui: bool,
+    ui_host: str,
+    ui_port: int | None,
 ) -> None:
     """Run the StreamingContext in FILE until its sources end, or SIGTERM or Ctrl-C drains it.
 
     NAME picks a context, or a function that returns one. ARGUMENTS, after --, go to sys.argv.
     """
     launch.master, launch.checkpoint, launch.available_now = master, checkpoint, available_now
+    launch.event_log = event_log
+    launch.watchers.append(show_progress)
     try:
-        run_file(target, list(arguments))
+        with _dashboard(ui_host, ui_port) if ui or ui_port is not None else nullcontext():
+            run_file(target, list(arguments))
     except LaunchError as error:
         raise click.ClickException(str(error)) from error
+
+
+@main.command()
+@click.argument("directory")
+@_address_options("", _HISTORY_PORT)
+def history(directory: str, host: str, port: int | None) -> None:
+    """Serve the runs whose event logs are in DIRECTORY, which may be a URL."""
+
+    def new_app(token: str | None) -> Any:
+        from streamflow.monitor.apps import history_app
+
+        (runs := History(folder_at(directory))).parts()  # which raises if it is missing
+        return history_app(runs, token)
+
+    with _served("The history", new_app, host, port, _HISTORY_PORT), suppress(KeyboardInterrupt):
+        threading.Event().wait()
 
 
 @main.command()

@@ -11,7 +11,7 @@ from streamflow.compute.plan import Plan, data
 from streamflow.compute.scheduler import Scheduler
 from streamflow.compute.task import Pipe
 from streamflow.conf import Conf
-from streamflow.core import arguments, launch
+from streamflow.core import arguments, launch, secrets
 from streamflow.core.blame import Site, user_function, users_frame
 from streamflow.core.blocks import Partition, RecordBlock, split_evenly
 from streamflow.core.cargo import treat_as_script
@@ -60,6 +60,7 @@ class Context:
         if workers is not None:
             arguments.integer("workers", workers, most=MOST_WORKERS)
         settings = conf.getAll()
+        secrets.remember(dict(settings))
         environment = {k.removeprefix(_ENV): v for k, v in settings if k.startswith(_ENV)}
         executor = executor_for(master, workers, environment)
         if executor.is_remote and (caller := users_frame()).f_code.co_name == "<module>":

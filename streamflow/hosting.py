@@ -30,6 +30,8 @@ class Hosted:
         launch.has_begun = True
         self._changed = program.changed
         self.job = program.job = Job(program, mode)
+        for watch in launch.watchers:
+            watch(program)
         self._task = asyncio.create_task(self.job.run(), name="streamflow job")
         self._changed.notify()
 

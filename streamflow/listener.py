@@ -128,6 +128,8 @@ def tell(listener: StreamingListener, sources: Collection[str], event: events.Ev
     """Call the method that is named after `event`. A stream's id is its place among `sources`."""
     told: object
     match event:
+        case events.BatchFailed() | events.JobDescribed() | events.Pulse():
+            return  # PySpark has no such events
         case events.BatchEvent():
             told = BatchEvent(Field(_batch_info(event.batch, list(sources))))
         case events.OutputEvent():

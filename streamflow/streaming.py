@@ -48,7 +48,8 @@ class StreamingContext(Inputs):
     lowers that to what fits in an interval; it is on unless a `clock` is given.
     A job that is more than `maxLag` behind skips its empty intervals. A stop that takes longer
     than `drainTimeout` raises `DrainTimeoutError`. With `maxWorkers`, the number of workers
-    follows the load, down to `minWorkers` or one.
+    follows the load, down to `minWorkers` or one. `eventLog` is a directory or URL for
+    `streamflow history`, which is kept to `eventLogBytes`.
     """
 
     def __init__(
@@ -64,6 +65,9 @@ class StreamingContext(Inputs):
         drainTimeout: Duration | None = None,
         minWorkers: int | None = None,
         maxWorkers: int | None = None,
+        eventLog: PathName | None = None,
+        eventLogBytes: int = 256 * 1024 * 1024,
+        eventLogOptions: Options = None,
     ) -> None:
         self.sparkContext = Context() if sparkContext is None else sparkContext
         remedy = "; for the interval, write batchDuration="
@@ -86,6 +90,15 @@ class StreamingContext(Inputs):
             owner=self,
             worker_bounds=_bounds(minWorkers, maxWorkers),
         )
+        if (eventLog := launch.event_log or eventLog) is not None:
+            from streamflow.monitor.event_log import EventLog
+            from streamflow.monitor.folders import folder_at
+
+            most = arguments.integer("eventLogBytes", eventLogBytes, least=64 * 1024)
+            self._program.new_event_log = partial(
+                EventLog, folder_at(eventLog, eventLogOptions), most
+            )
+            self._program.is_watched = True
         self._background: Background | None = None
         self._stop_requested = False
         self._checkpointing: Checkpointing | None = None

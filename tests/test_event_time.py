@@ -439,3 +439,38 @@ def test_a_column_that_holds_no_times_is_named(bad, message):
 
     with pytest.raises((TypeError, ValueError), match=f"'t' .*{message}"):
         run_batches(build, [[{"t": bad}]])
+
+
+def test_one_time_less_than_a_jump_ahead_is_not_followed_if_the_input_goes_on_behind_it():
+    assert both([[1, 3000, 2, 3], [4]])[:2] == [[], []]
+
+
+def test_windows_of_windows_have_no_late_records():
+    def build(times):
+        fine, coarse = (counts(times, Tumbling(size))[0] for size in (10, 600))
+        totals = fine.union(coarse).eventTimeWindow(
+            MINUTE, itemgetter(0), value=itemgetter(1), idleTimeout=1
+        )
+        return totals.reduce(add).map(itemgetter(1))
+
+    assert sum(flat(run_batches(build, [range(n, n + 5) for n in range(0, 1300, 5)]))) == 2 * 1300
+
+
+async def test_a_batch_window_above_makes_no_backlog_late(tmp_path):
+    for server in "ab":
+        (tmp_path / server).write_text("".join(f"{second}\n" for second in range(1000)))
+    ssc = StreamingContext(maxBatchRecords=100)
+    closed, late = map(collected, counts(ssc.textFileStream(tmp_path).map(int).window(3, 3)))
+    await ssc.run(availableNow=True)
+    assert (sum(count for _, count in flat(closed)), flat(late)) == (2000, [])
+
+
+async def test_a_log_that_was_rotated_holds_nothing_back(ssc, tmp_path):
+    ssc.checkpoint(MemoryStore())
+    closed = collected(counts(ssc.tailStream(tmp_path / "*.log").map(int))[0])
+    (tmp_path / "a.log").write_text("1\n")
+    await ssc.run(availableNow=True)
+    (tmp_path / "a.log").rename(tmp_path / "a.log.1")
+    (tmp_path / "a.log").write_text("61\n")
+    await ssc.run(availableNow=True)
+    assert flat(closed) == [(0, 1)]

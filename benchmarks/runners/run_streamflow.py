@@ -11,6 +11,7 @@ from benchmarks import lambdas
 from benchmarks.jobs import report, task
 from benchmarks.masters import started
 from streamflow import StreamingContext
+from streamflow.monitor import dashboard
 
 
 def totals_of(job, lines):
@@ -25,9 +26,11 @@ async def last_batch(results):
 
 
 def context(**options):
-    ssc = StreamingContext(sc, **options)
-    if checkpointed:
+    ssc = StreamingContext(sc, eventLog=f"{directory}/events" if is_watched else None, **options)
+    if "checkpoint" in extras:
         ssc.checkpoint(directory)
+    if is_watched:
+        dashboard(ssc)
     return ssc
 
 
@@ -61,7 +64,9 @@ async def from_socket(job, files, backpressure=False):
 
 job, files, variant = task()
 variant, _, master = variant.partition("@")
-way, _, checkpointed = variant.partition("+")
+way, *extras = variant.split("+")
+if is_watched := "monitor" in extras:
+    import streamflow.monitor.apps  # noqa: F401 - start-up is left out
 source = way.removeprefix("frames ")
 if way.startswith("frames"):
     from benchmarks import columns

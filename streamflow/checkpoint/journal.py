@@ -139,6 +139,9 @@ class StoredJournal:
     async def await_compactions(self) -> None:
         await self._compactor.wait_for(lambda *_: True)
 
+    def sizes(self) -> dict[str, int]:
+        return {id_: c.base.size + c.delta_bytes for id_, c in self._chains.copy().items()}
+
     async def saved_state(self) -> dict[str, Saved]:
         names = {operator: chain.names(operator) for operator, chain in self._chains.items()}
         return {id_: Saved(id_, await self._store.read(names[id_])) for id_ in names}

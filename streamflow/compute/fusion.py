@@ -13,10 +13,13 @@ It keeps no account of where it is. After an exception, the line number tells th
 the local variables tell the record.
 """
 
+from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
+from itertools import chain
 from typing import Any, NamedTuple
 
+from streamflow.compute import metering
 from streamflow.compute.inlining import add_frame, inline, returns_pair
 from streamflow.compute.steps import Fold, Step
 from streamflow.core.blame import NEEDS_PAIRS, Function, Site
@@ -24,7 +27,7 @@ from streamflow.core.values import copy_value
 
 MAX_STEPS = 16  # Python compiles at most 20 nested blocks
 
-_FIRST_LINE = 5  # of the loop's body, in what `_compile` writes
+_FIRST_LINE = 4  # of the loop's body, in what `_compile` writes
 
 
 class _Line(NamedTuple):
@@ -35,6 +38,9 @@ class _Line(NamedTuple):
     hint: str = ""
 
 
+Loop = Callable[[Iterable[Any], dict[Any, Any]], Any]
+
+
 def run_fused(
     records: Iterable[Any], steps: Sequence[Step], fold: Fold | None, locate: Callable[[Any], str]
 ) -> Any:
@@ -42,6 +48,17 @@ def run_fused(
 
     `locate` says, for an error's note, where one of `records` came from.
     """
+    plain, folded = _fuse(steps, fold, locate), dict[Any, Any]()
+    if not any(map(metering.is_metered, steps)):
+        return plain(records, folded)
+    tallies: list[metering.Tally] = []
+    timed = _fuse([metering.timed_step(step, tallies) for step in steps], fold, locate)
+    runs = metering.runs(records, tallies)
+    results = ((timed if is_timed else plain)(run, folded) for is_timed, run in runs)
+    return deque(results, maxlen=1)[0] if fold else chain.from_iterable(results)
+
+
+def _fuse(steps: Sequence[Step], fold: Fold | None, locate: Callable[[Any], str]) -> Loop:
     writer = _Writer()
     for step in steps:
         writer.step(step)
@@ -57,7 +74,7 @@ def run_fused(
             line.site.blame(error, record, locate(variables["r0"]) + line.hint)
 
     loop = _compile(tuple(line.code for line in writer.lines), len(writer.functions))
-    return loop(records, explain, *writer.functions)
+    return partial(loop, explain, *writer.functions)
 
 
 class _Writer:
@@ -141,8 +158,7 @@ class _Writer:
 @lru_cache(maxsize=512)
 def _compile(body: tuple[str, ...], function_count: int) -> Callable[..., Any]:
     lines = [
-        f"def fused(records, explain, {', '.join(f'f{n}' for n in range(function_count))}):",
-        " folded = {}",
+        f"def fused(explain, {''.join(f'f{n}, ' for n in range(function_count))}records, folded):",
         " try:",
         "  for r0 in records:",
     ]

@@ -1,10 +1,12 @@
 """A job's stream graph during one run: evaluates the template at a tick, and holds its state."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
 from itertools import count
 from typing import NamedTuple, TypeAlias, TypeVar
 
+from streamflow.compute import tracing
 from streamflow.compute.history import History
 from streamflow.compute.outlook import Moment, Origin
 from streamflow.compute.plan import Plan, data
@@ -68,7 +70,12 @@ class Graph:
         self._survey(outputs)
         self._to_recall = recalled
         self._recalled = ancestry(recalled, through=(Derived, AspectOf))
-        self.stateful = _by_id(self._nodes(Stateful))
+        self.stateful = stateful_by_id(self._streams)
+        self._above = {
+            node: [n for n in ancestry(node.parents) if isinstance(n, Stateful) and n.has_watermark]
+            for node in self.stateful.values()
+        }
+        self.inputs = {node.id: node for node in self._nodes(Input)}
         self.awaited = self._nodes(Awaited)
         self.reach = Reach(self._streams, self._aspects)
         self._operators: dict[Stateful, Operator] = {}
@@ -119,6 +126,7 @@ class Graph:
             self._history.add(at.time, plans)
         for stream in self._streams:
             turn_to(stream)
+            tracing.turn_to(stream.call.id)
             plan = None
             match stream:
                 case Input():
@@ -130,6 +138,8 @@ class Graph:
                     plan = aspects.get(parent, {}).get(stream.aspect)
                 case Stateful(parents=[parent, *_]) if at.tick % parent.slide == 0:
                     parents = [plans.get(parent) or _no_records() for parent in stream.parents]
+                    floors = (self._operators[node].floor for node in self._above[stream])
+                    self._running.floor = min(floors, default=math.inf)
                     aspects[stream] = self._operators[stream].advance(at.tick, *parents)
                 case Derived(parents=[parent]) if parent not in plans:
                     pass
@@ -147,9 +157,12 @@ class Graph:
             if plan is not None:
                 self._retain(stream, plan, wanted.count(stream))
                 plans[stream] = plan
+                if tracing.current.get():
+                    _claim(plan, stream)
         batches = []
         for stream in wanted:
             turn_to(stream)
+            tracing.turn_to(stream.call.id)
             batches.append(self._finish(plans.get(stream)))
         yield batches
 
@@ -172,6 +185,9 @@ class Graph:
             if operator.timer is not None
         )
         return min(ticks, default=None)
+
+    def sizes(self) -> dict[str, int]:
+        return {id_: self._operators[node].size() for id_, node in self.stateful.items()}
 
     def has_fired(self) -> bool:
         return any(operator.has_fired for operator in self._operators.values())
@@ -218,6 +234,16 @@ def can_join(stream: Stream, outputs: Collection[Stream]) -> bool:
     return (stream.parents[0] if is_contents else stream) in ancestry(list(outputs))
 
 
+def _claim(plan: Plan, stream: Stream) -> None:
+    """Mark the plans that `stream` has made as its own."""
+    is_aside = isinstance(stream, AspectOf) and stream.aspect == "failures"
+    unvisited = [] if is_aside and stream.call is stream.parents[0].call else [plan]
+    while unvisited:
+        if (each := unvisited.pop()).node is None and each.streaming:
+            each.node = stream.call.id
+            unvisited += each.parents
+
+
 def _rejected(source: str, partitions: list[Partition], batch_id: int) -> Plan:
     failures = [
         Failure(block.record, block.reason, source, batch_id)
@@ -231,8 +257,9 @@ def _no_records() -> Plan:
     return data("no batch", [], streaming=True)
 
 
-def _by_id(streams: list[Stateful]) -> dict[str, Stateful]:
+def stateful_by_id(all_streams: list[Stream]) -> dict[str, Stateful]:
     """An unnamed operator counts only its own kind, so edits to stateless code keep its id."""
+    streams = [stream for stream in all_streams if isinstance(stream, Stateful)]
     named = {stream.name for stream in streams}
     by_id: dict[str, Stateful] = {}
     for stream in streams:

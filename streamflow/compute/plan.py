@@ -58,6 +58,7 @@ class Plan:
     lent: bool = False  # to user code, which may run an action on it and then use it again
     forgets_parents: bool = False  # once stored, so that they can be freed
 
+    node: int | None = None  # that made it, while a batch is traced
     stored: list[Partition] | None = None
     indexes: dict[Hashable, "Plan"] = field(default_factory=dict)  # that joins have made of it
     serial: int = field(default_factory=count().__next__)

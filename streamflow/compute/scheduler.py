@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeVar
 
+from streamflow.compute import tracing
 from streamflow.compute.executor import Executor
 from streamflow.compute.plan import Plan, Recipe
 from streamflow.compute.task import Ending, Pipe
@@ -86,8 +87,12 @@ class Scheduler:
             elif missing := [parent for parent in reversed(parents) if parent not in ready]:
                 waiting += missing
             else:
-                pipes = arrange(self, *(ready[parent] for parent in parents))
-                ready[node] = self._retain(node, pipes, readers[node])
+                with tracing.charging(node.node):
+                    pipes = arrange(self, *(ready[parent] for parent in parents))
+                    ready[node] = self._retain(
+                        node, tracing.marked(pipes, node.node), readers[node]
+                    )
+                tracing.count(node.node, ready[node])
                 for parent in parents:
                     readers[parent] -= 1
                     if not readers[parent]:

@@ -16,6 +16,7 @@ class Step:
 
     kind: StepKind
     function: Function
+    node: int | None = None  # on which its cost goes, while a batch is traced
 
 
 @dataclass(frozen=True, slots=True)

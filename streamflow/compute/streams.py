@@ -1,5 +1,6 @@
 """The kinds of node that every DStream is made of. They are a template and hold no data."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Set
 from contextlib import AbstractAsyncContextManager
@@ -14,6 +15,7 @@ from streamflow.compute.restoring import Saved
 from streamflow.compute.scheduler import Scheduler
 from streamflow.compute.snapshots import Share
 from streamflow.core.blame import Site, UserFunction
+from streamflow.core.calls import Call
 from streamflow.core.storage import StorageLevel
 
 # All that an operator holds; the keys that changed; what its function returned; what it set aside.
@@ -24,6 +26,7 @@ class Running:
     """Tells operators of the running batch. If they held the graph, nothing would free them."""
 
     at: Moment
+    floor: float  # the least of those of the operators above the running one
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +63,9 @@ class Operator(ABC):
     has_fired = False
     """In the running batch, it may have given results that no record of that batch led to."""
 
+    floor = math.inf
+    """The earliest event time that its later results may have."""
+
     status: WatermarkStatus | None = None
 
     @abstractmethod
@@ -78,6 +84,10 @@ class Operator(ABC):
         """For each partition, what has changed since the last commit; or if `whole`, everything."""
 
     @abstractmethod
+    def size(self) -> int:
+        """How many keys, records or rows it holds."""
+
+    @abstractmethod
     def commit(self) -> None:
         """The running batch is done."""
 
@@ -92,6 +102,10 @@ class _Node:
     order: int = field(default_factory=lambda: next(_written), init=False)
     level: StorageLevel = field(default=StorageLevel.NONE, init=False)
     aspects: dict[Aspect, "AspectOf"] = field(default_factory=dict, init=False)
+    call: Call = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.call = Call.here(parent.call for parent in self.parents)
 
 
 @dataclass(eq=False)

@@ -7,6 +7,7 @@ from itertools import chain
 from typing import Any, TypeAlias, TypeVar
 
 from streamflow.compute.fusion import MAX_STEPS, run_fused
+from streamflow.compute.metering import Tally, timed_iterator
 from streamflow.compute.steps import Fold, Merge, Step
 from streamflow.core.blame import Function, Site
 from streamflow.core.blocks import (
@@ -70,7 +71,9 @@ class Pipe:
                 continue
             if fusible and (step.kind == "partition" or len(fusible) == MAX_STEPS):
                 records, fusible = run_fused(records, fusible, None, self._locate), []
-            if step.kind == "partition":
+            if step.kind == "partition" and step.node is not None and self.blocks:
+                records = _metered_partition(step.node, step.function, records)
+            elif step.kind == "partition":
                 records = _map_partition(step.function, records)
             else:
                 fusible.append(step)
@@ -104,6 +107,12 @@ def _map_partition(function: Function, records: Iterable[Any]) -> Iterator[Any]:
     except Exception as error:
         function.site.blame(error)
         raise
+
+
+def _metered_partition(node: int, function: Function, records: Iterable[Any]) -> Iterator[Any]:
+    """Its own time is that of its output, less that of its input."""
+    taken = timed_iterator(records, Tally(node, sign=-1))
+    return timed_iterator(_map_partition(function, taken), Tally(node))
 
 
 Ending: TypeAlias = Callable[[Pipe], R]  # what a task does with its pipe

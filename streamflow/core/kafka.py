@@ -6,6 +6,7 @@ from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException
 
+from streamflow.core import secrets
 from streamflow.core.errors import StreamingError
 
 REQUEST_SECONDS = 10.0
@@ -26,6 +27,7 @@ class Cluster:
         if taken := sorted(config.keys() & {*fixed, "bootstrap.servers"}):
             raise ValueError(f"config cannot set {taken[0]}: the job sets that itself")
         self.servers = servers if isinstance(servers, str) else ",".join(servers)
+        secrets.remember(config)
         self._config = config
         self._trouble: KafkaError | None = None
 

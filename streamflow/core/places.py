@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import IO, Any, NamedTuple, TypeAlias
 from urllib.parse import urlsplit
 
-from streamflow.core import extras
+from streamflow.core import extras, secrets
 from streamflow.core.cargo import Cargo
 from streamflow.core.lanes import paced
 
@@ -66,6 +66,7 @@ class Remote(Cargo):
         extras.require(
             "cloud", f"{parts.scheme}://", "fsspec", _DRIVERS.get(parts.scheme, "fsspec")
         )
+        secrets.remember({"url": url, **(options or {})})
         self._arguments = url, dict(options or {})
         self.scheme = parts.scheme
         self.url = url.replace(parts.netloc, parts.netloc.rpartition("@")[2], 1).partition("?")[0]

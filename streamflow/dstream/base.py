@@ -14,6 +14,7 @@ from streamflow.core.blame import Site
 from streamflow.core.clock import microseconds
 from streamflow.core.errors import StreamingError
 from streamflow.core.storage import StorageLevel
+from streamflow.dstream.explanation import explanation
 from streamflow.rdd import RDD
 from streamflow.rdd.base import lending, plan_of
 
@@ -60,6 +61,10 @@ class Base(Generic[T_co]):
         step = self._stream.slide * microseconds(program.interval)
         plans = program.history.between(self._stream, first - step, last)
         return [RDD(self._context, plan) for plan in plans]
+
+    def explain(self) -> None:
+        """Print the operators that make this stream, by the stages in which they run."""
+        print(explanation(self._stream, [output.stream for output in self._program.outputs]))
 
     def _aspect(self, aspect: Aspect) -> DStream[Any]:
         """Another one of the operator that this is an aspect of."""

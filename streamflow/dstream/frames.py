@@ -57,6 +57,7 @@ class FrameStream:
 
     def __init__(self, frames: DStream[Frame], overlaps: bool = False) -> None:
         self._frames = frames
+        frames._stream.call.gives_frames = True
         self._overlaps = overlaps  # a row may be in several batches
 
     def transform(self, f: Callable[[pl.LazyFrame], pl.LazyFrame | pl.DataFrame]) -> FrameStream:
@@ -126,7 +127,8 @@ class FrameStream:
         name: str | None = None,
     ) -> EventTimeFrames:
         """Group rows by the windows that the column `time` lies in, as on a DStream."""
-        arguments.instance("window", window, Sliding, "; frames have Tumbling and Sliding ones")
+        if not isinstance(window, Sliding):
+            raise TypeError(f"frames have Tumbling and Sliding windows, but not {window!r}")
         arguments.instance("time", time, str, "; it names a column")
         site, options = Site.of_caller("eventTimeWindow"), (idleTimeout, maxJump, byPartition)
         nodes = Watermarked(site, [self._frames], Partitioner(1), name, maxLateness, *options)
@@ -141,6 +143,10 @@ class FrameStream:
         """Each batch's frame as one record."""
         site = Site.of_caller("glom")
         return self._computed._apply(records.built_in(site, "map", methodcaller("table")))
+
+    def explain(self) -> None:
+        """Print the operators that make this stream, by the stages in which they run."""
+        self._frames.explain()
 
     # Outputs
 
@@ -253,10 +259,11 @@ class EventTimeFrames:
         return FrameStream(self._nodes.late())
 
     def _logic(self, by: By, aggregates: Mapping[str, Any]) -> tuple[Logic, str]:
-        from streamflow.frames.aggregation import Aggregation
+        from streamflow.frames.aggregation import Aggregation, check_names
         from streamflow.frames.event_time import END, START, FrameWindows
 
         how = Aggregation.of(by, aggregates)
+        check_names([self._column])
         if taken := {START, END} & {*how.by, *aggregates}:
             raise ValueError(f"{min(taken)} is the window's own column; rename yours")
         logic = FrameWindows(self._nodes.site, self._shape, self._column, how)

@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from streamflow.compute.partitioners import Partitioning
-from streamflow.compute.streams import Stateful, aspect_of, sources_of
+from streamflow.compute.streams import Stateful, ancestry, aspect_of, sources_of
 from streamflow.core import arguments
 from streamflow.core.arguments import Duration
 from streamflow.core.blame import Site
@@ -46,6 +46,7 @@ class Watermarked:
             duration("maxJump", jump),
             arguments.seconds("idleTimeout", idle),
             by_partition,
+            any(isinstance(node, Stateful) and node.length for node in ancestry(self._parents)),
         )
         self._nodes: list[Stateful] = []
         self._stand_in: Stateful | None = None

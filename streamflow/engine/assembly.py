@@ -149,6 +149,7 @@ class Assembly:
             self._job.errands,
             self.journal,
             self._job.bus,
+            self._job.reporter,
             lane,
             progress,
         )

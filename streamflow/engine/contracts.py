@@ -96,14 +96,14 @@ class Source(_Connector, ABC, Generic[T]):
     takes_partitions_in_order = False
     """The first partition may fill a batch. Otherwise they share it."""
 
-    partitions_last = True
-    """One that has been read to its end may get more, so a watermark waits for it."""
-
     has_backlog = True
     """What a batch leaves unread is there already, and is not what later intervals will bring."""
 
     retries_on: Errors = (ConnectionError, TimeoutError)
     """After one of these the job goes on without this source, and asks again at the next tick."""
+
+    lag_unit = ""
+    """Of `lag`, such as "records". Without one, no lag is shown."""
 
     has_checkpoint = False
     """Set before `open`."""
@@ -141,6 +141,14 @@ class Source(_Connector, ABC, Generic[T]):
 
     def has_more(self, position: Any, end: Any) -> bool:
         return bool(position != end)
+
+    def may_grow(self, end: Any) -> bool:
+        """Whether the partition with this end may get more, so that a watermark waits for it."""
+        return True
+
+    def lag(self, position: Any, end: Any) -> int:
+        """About how much lies between `position`, which is `None` at first, and `end`."""
+        return max(0, int(end - (position or 0)))
 
     def committed(self, positions: Mapping[str, Any]) -> None:
         """All before these is processed for good. It is also told where a run begins."""

@@ -13,6 +13,7 @@ from streamflow.core.lanes import paced, run_in_thread
 from streamflow.engine.contracts import Limit, Source, Span
 from streamflow.engine.feed import Cut
 from streamflow.engine.program import Mode
+from streamflow.engine.reports import Lag
 from streamflow.engine.status import SourceStatus
 from streamflow.engine.throttle import Throttle
 
@@ -105,16 +106,25 @@ class Cursor:
             for name, end in self._unread.items()
             if moved.get(name) is None or source.has_more(moved[name], end)
         )
-        if not source.partitions_last:  # of those that have not been begun, one stands for all
-            begun = frozenset(name for name in behind if name in self.position or name in moved)
-            behind = begun | frozenset(sorted(behind - begun)[:1])
+        lasting = frozenset(name for name, end in self._ends.items() if source.may_grow(end))
+        # Of the others that have not been begun, one stands for all.
+        unbegun = sorted(n for n in behind - lasting if n not in self.position and n not in moved)
+        behind -= frozenset(unbegun[1:])
         is_exhausted = (source.bounded or self._mode.is_final) and not behind and not self._is_stale
         return Supply(
             dict.fromkeys(moved, 1) if WHOLE in given else given,  # it has not marked its blocks
-            frozenset(self._ends if source.partitions_last else ()),
+            lasting,
             behind if source.has_backlog else frozenset(),
             is_exhausted or (self.status.ended and not self._durable and not cut.blocks),
             is_heard=not self.status.error,
+        )
+
+    def lag(self) -> Lag | None:
+        source, position, unread = self._source, self.position, self._unread.copy()
+        if not source.lag_unit:
+            return None
+        return Lag(
+            sum(source.lag(position.get(n), end) for n, end in unread.items()), source.lag_unit
         )
 
     def position_after(self, cut: Cut) -> dict[str, Any]:

@@ -1,12 +1,14 @@
 """The life of a batch: cut, plan, compute, stage, commit."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Awaitable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import count
 from typing import Any
 
+from streamflow.compute import tracing
 from streamflow.compute.graph import Graph, Question
 from streamflow.compute.outlook import Moment
 from streamflow.compute.streams import WatermarkStatus
@@ -24,6 +26,7 @@ from streamflow.engine.feed import Cut, Feed
 from streamflow.engine.journal import BatchPlan, Journal, Progress
 from streamflow.engine.lookout import Lookout
 from streamflow.engine.program import Output, Program
+from streamflow.engine.reporter import Reporter
 from streamflow.engine.scaling import Scaler
 from streamflow.engine.schedule import Schedule
 from streamflow.engine.status import OutputStatus
@@ -51,6 +54,7 @@ class Cycle:
     errands: Errands
     journal: Journal
     bus: events.Bus
+    reporter: Reporter
     lane: Lane
     progress: Progress
     statuses: dict[str, OutputStatus] = field(default_factory=dict)
@@ -70,6 +74,8 @@ class Cycle:
                     await self.scaler.grant(self.workforce)
                     await self._run_tick(tick)
                 await self.bus.caught_up()
+            with suppress(WorkerLostError):
+                await self.reporter.measure_state(self.graph, self.lane, is_last=True)
         except ConsumerAbsent:
             pass
         await self.workforce.turn.acquire()  # for good
@@ -77,6 +83,7 @@ class Cycle:
 
     async def _replay(self, plan: BatchPlan) -> None:
         cuts, name = dict.fromkeys(self.feeds, Cut()), f"unfinished@{plan.batch_id}"
+        self.reporter.begin_batch(None)
         for id_, end in plan.ends.items():
             try:
                 cuts[id_] = await self.workforce.persevere(partial(self.feeds[id_].replay, end))
@@ -90,6 +97,7 @@ class Cycle:
                 log.warning("batch %d goes on without the input of %s", plan.batch_id, id_)
         if name in self.journal.discardable:
             plan = replace(plan, answers=())
+        self.reporter.note_cuts(cuts, {})
         try:
             await self._run_batch(replace(plan, ends=_ends_of(cuts)), cuts)
         except Exception as error:
@@ -104,6 +112,8 @@ class Cycle:
         began, is_live = self.program.clock.now(), self.schedule.is_live()
         if not is_live:
             self.governor.stop_estimating()
+        delay = max(0.0, began - self.progress.grid.moment(tick))
+        self.reporter.begin_batch(delay if is_live else None)
         cuts, losses = {}, self.workforce.losses
         horizons = {id_: self.schedule.input_horizon(tick, f) for id_, f in self.feeds.items()}
         for id_, horizon in horizons.items():
@@ -112,10 +122,11 @@ class Cycle:
         ends = _ends_of(cuts)
         if ends or self.schedule.runs_without_input(tick, self.progress):
             outlook = self.lookout.outlook(self.progress.grid.moment(tick), cuts, horizons)
+            self.reporter.note_cuts(cuts, horizons)
             plan = BatchPlan(self.progress.batches, tick, ends, outlook)
             records = await self._run_batch(plan, cuts)
             self.processing_time = seconds = self.program.clock.now() - began
-            self.delay = max(0.0, began - self.progress.grid.moment(tick))
+            self.delay = delay
             shares = self.timesheet.close(records)
             if self.workforce.losses == losses:  # or its time says nothing of the load
                 self.governor.observe(shares, seconds, self.delay)
@@ -127,7 +138,7 @@ class Cycle:
     async def _cut(self, source: str, horizon: float | None, live_tick: int | None) -> Cut:
         if horizon is None:
             return Cut()
-        with blaming(f"the source {source}"):
+        with blaming(f"the source {source}"), tracing.charging(self.graph.inputs[source].call.id):
             feed = self.feeds[source]
             return await feed.cut(horizon, feed.throttle.limit(live_tick))
 
@@ -141,7 +152,7 @@ class Cycle:
         self.errands.enlist()
         try:
             self.bus.emit(events.BatchSubmitted(info))
-            await self.journal.plan(plan)
+            await self._write(self.journal.plan(plan))
             info = replace(info, started=now())
             self.bus.emit(events.BatchStarted(info))
             self.answers.begin(plan)
@@ -154,12 +165,16 @@ class Cycle:
                 feed.commit(cuts[id_], self.progress.positions[id_])
             self.program.published.notify()
             try:
-                await self.journal.start_compactions(self.graph, self.lane)
+                await self._write(self.journal.start_compactions(self.graph, self.lane))
+                await self.reporter.measure_state(self.graph, self.lane, is_last=False)
             except WorkerLostError as error:
                 self.workforce.note_loss(error)
-            self.bus.emit(events.BatchCompleted(replace(info, ended=now(), outputs=outputs)))
+            info = replace(info, ended=now(), outputs=outputs)
+            self.bus.emit(events.BatchCompleted(info, self.reporter.end_batch()))
         except Exception as error:
             blame_batch(error, f"batch {info.batch_id} ({info.time})")
+            if not isinstance(error, ConsumerAbsent):
+                self.bus.emit(events.BatchFailed(info, self.reporter.end_batch(), error))
             raise
         finally:
             self.errands.end_all()
@@ -173,7 +188,7 @@ class Cycle:
                 cuts[id_] = await self.feeds[id_].replay(end)
         await delivery.stage(await self._compute(plan, cuts))
         if self.journal.durable and self.graph.stateful:  # before any sink commits: it may fail
-            await self.lane.run(self.journal.stage, self.graph)
+            await self._write(self.lane.run(self.journal.stage, self.graph))
         return await delivery.commit()
 
     async def _compute(self, plan: BatchPlan, cuts: dict[str, Cut]) -> dict[int, Batch[Any]]:
@@ -192,6 +207,7 @@ class Cycle:
                 plan = await self._save_answers(plan)
             step = await self.lane.run(steps.send, await self.answers.answer(step))
         self.timesheet.turn_to(None)
+        tracing.turn_to("engine")
         await self._save_answers(plan)
         ends = (end.values() for end in plan.ends.values() if isinstance(end, dict))
         ranges = [each for moved in ends for each in moved if isinstance(each, OffsetRange)]
@@ -201,9 +217,13 @@ class Cycle:
             if partitions is not None
         }
 
+    async def _write(self, step: Awaitable[None]) -> None:
+        with tracing.charging("checkpoint" if self.journal.durable else None):
+            await step
+
     async def _save_answers(self, plan: BatchPlan) -> BatchPlan:
         if (answers := self.answers.to_save()) != plan.answers:
-            await self.journal.plan(plan := replace(plan, answers=answers))
+            await self._write(self.journal.plan(plan := replace(plan, answers=answers)))
         return plan
 
     async def _commit(self, plan: BatchPlan, cuts: dict[str, Cut], timer_fired: bool) -> None:
@@ -216,7 +236,7 @@ class Cycle:
             last_input_tick=plan.tick if had_input else self.progress.last_input_tick,
             positions=self.progress.positions | moved,
         )
-        await self.journal.commit(progress)
+        await self._write(self.journal.commit(progress))
         if self.graph.stateful:
             await self.lane.run(self.graph.commit)
             self.watermarks = self.graph.watermarks()

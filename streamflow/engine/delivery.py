@@ -7,6 +7,7 @@ from functools import partial
 from itertools import count
 from typing import Any
 
+from streamflow.compute import tracing
 from streamflow.core.attempts import counted_alone
 from streamflow.core.backoff import retrying
 from streamflow.core.blame import blaming
@@ -73,8 +74,8 @@ class Delivery:
     async def _with_retries(
         self, begun: events.OutputInfo, step: Callable[[], Awaitable[None]]
     ) -> None:
-        self.timesheet.turn_to(self.outputs[begun.index].stream)
-        sink = self.outputs[begun.index].sink
+        sink = (output := self.outputs[begun.index]).sink
+        self.timesheet.turn_to(output.stream)
         status = self.statuses.setdefault(begun.name, OutputStatus())
 
         def note(error: Exception) -> None:
@@ -83,7 +84,7 @@ class Delivery:
             log.warning(message, begun.name, self.info.batch_id, error)
 
         try:
-            with blaming(f"the output {begun.name}"):
+            with blaming(f"the output {begun.name}"), tracing.charging(output.call.id):
                 await retrying(step, sink.retries, sink.retries_on, note)
             status.error = None
             self.timesheet.turn_to(None)

@@ -6,9 +6,11 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import TypeAlias
 
 from streamflow.core.clock import Clock
 from streamflow.core.lanes import Lane
+from streamflow.engine.reports import BatchReport, Gauges, Outline
 
 log = logging.getLogger("streamflow")
 
@@ -75,7 +77,29 @@ class BatchSubmitted(BatchEvent): ...
 class BatchStarted(BatchEvent): ...
 
 
-class BatchCompleted(BatchEvent): ...
+@dataclass
+class BatchCompleted(BatchEvent):
+    report: BatchReport | None  # if the job is watched
+
+
+@dataclass
+class BatchFailed(BatchEvent):
+    report: BatchReport | None
+    error: BaseException
+
+
+@dataclass
+class JobDescribed(Event):
+    """Before a watched job starts, and whenever it has gained an output."""
+
+    outline: Outline
+
+
+@dataclass
+class Pulse(Event):
+    """Of a watched job: at its start and end, and every few seconds in which no batch ends."""
+
+    gauges: Gauges
 
 
 @dataclass
@@ -90,17 +114,21 @@ class OutputOperationStarted(OutputEvent): ...
 class OutputOperationCompleted(OutputEvent): ...
 
 
+Listener: TypeAlias = Callable[[Event], None]
+
+
 class Bus:
     """Calls listeners in order, off the event loop. One that raises is logged and kept."""
 
-    def __init__(self, listeners: list[Callable[[Event], None]], clock: Clock) -> None:
+    def __init__(self, listeners: list[Listener], clock: Clock) -> None:
         self._listeners = listeners
+        self.own: list[Listener] = []  # of this run alone
         self._clock = clock
         self._last: Future[None] | None = None
         self.lane = Lane("listeners")
 
     def emit(self, event: Event) -> None:
-        if self._listeners:
+        if self._listeners or self.own:
             event.at = self._clock.now()
             self._last = self.lane.submit(self._deliver, event)
 
@@ -110,7 +138,7 @@ class Bus:
             await asyncio.shield(asyncio.wrap_future(self._last))
 
     def _deliver(self, event: Event) -> None:
-        for listener in self._listeners:
+        for listener in (*self._listeners, *self.own):
             try:
                 listener(event)
             except Exception:

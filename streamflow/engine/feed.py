@@ -9,6 +9,7 @@ from streamflow.compute.outlook import WHOLE, Origin, Supply
 from streamflow.core.blocks import Block, Partition, count_records, split_evenly
 from streamflow.core.held import held_in, home_of
 from streamflow.engine.contracts import Limit
+from streamflow.engine.reports import Lag
 from streamflow.engine.status import SourceStatus
 from streamflow.engine.throttle import Throttle
 
@@ -99,6 +100,9 @@ class Feed(Protocol):
 
     def supply(self, cut: Cut, tick: float) -> Supply:
         """As `cut`, which was made for `tick`, leaves it."""
+
+    def lag(self) -> Lag | None:
+        """As of the last commit, if that is known."""
 
     def position_after(self, cut: Cut) -> Any: ...
 

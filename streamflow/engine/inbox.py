@@ -14,6 +14,7 @@ from streamflow.engine.feed import Cut
 from streamflow.engine.intake import Intake
 from streamflow.engine.journal import Journal
 from streamflow.engine.log_writer import LogWriter
+from streamflow.engine.reports import Lag
 from streamflow.engine.waiting_senders import WaitingSenders
 
 if TYPE_CHECKING:
@@ -101,6 +102,9 @@ class Inbox:
             behind=frozenset([WHOLE] * is_behind),
             has_ended=self.status.ended and is_drained and (self.is_exhausted or not self.log),
         )
+
+    def lag(self) -> Lag:
+        return Lag(self.status.pending, "records")
 
     def position_after(self, cut: Cut) -> Any:
         return cut.end

@@ -2,11 +2,14 @@
 
 import asyncio
 import logging
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from types import TracebackType
 from typing import Any, NoReturn
 from weakref import WeakSet
+
+import anyio
 
 from streamflow.core.crew import Crew, guarded, run_unless
 from streamflow.core.errors import DrainTimeoutError, NotRunningError, StreamingError
@@ -17,12 +20,15 @@ from streamflow.engine.events import Bus, StreamingStarted, StreamingStopped
 from streamflow.engine.inbox import Inbox
 from streamflow.engine.intake import Intake
 from streamflow.engine.program import Mode, Program
+from streamflow.engine.reporter import Reporter
 from streamflow.engine.scaling import Scaler
 from streamflow.engine.status import JobStatus, State
 from streamflow.engine.supervision import receive
 from streamflow.engine.throttle import Governor
 
 log = logging.getLogger("streamflow")
+
+_LAST_EVENTS_SECONDS = 0.5
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +56,9 @@ class Job:
         self._changed = program.changed
         journal = program.new_journal(lambda: self.stop_requested)
         self._parts = Assembly(self, journal, self._note_error)
+        self.reporter = Reporter(self, self._parts.feeds, journal)
         self._cycle: Cycle | None = None
+        self._event_log = AsyncExitStack()
         self._aborted = False
         self._traceback: TracebackType | None = None
         self.outputs = list(program.outputs)
@@ -138,13 +146,16 @@ class Job:
     async def run(self) -> None:
         """Raises nothing but its own cancellation. The outcome is in `error`."""
         try:
-            async with self.bus.lane, Crew(self._fail) as crew:
+            async with self._event_log, self.bus.lane, Crew(self._fail) as crew:
                 crew.spawn(self._enforce_drain_deadline)
                 await run_unless(self._work, self._note_error, self._changed, lambda: self._aborted)
+                self.reporter.pulse()
                 self.bus.emit(StreamingStopped(self.error))
                 await run_unless(
                     self.bus.caught_up, self._fail, self._changed, lambda: self._aborted
                 )
+                with anyio.move_on_after(_LAST_EVENTS_SECONDS):  # they tell why it was aborted
+                    await self.bus.caught_up()
         except asyncio.CancelledError:
             self._note_error(StreamingError("the job's task was cancelled"))
             raise
@@ -161,6 +172,10 @@ class Job:
 
     async def _start_and_run(self, crew: Crew) -> None:
         parts = self._parts
+        if new_event_log := self.program.new_event_log:
+            self.bus.own.append(await self._event_log.enter_async_context(new_event_log()))
+        self.reporter.pulse()
+        crew.spawn(self.reporter.keep_pulsing)
         await parts.open_feeds(self.outputs)
         if self.outputs:
             self._cycle = await parts.open_cycle(self.outputs)
@@ -175,6 +190,7 @@ class Job:
                 for chore in parts.chores(feed):
                     crew.spawn(chore)
         self.started = True
+        self.reporter.pulse()
         self._changed.notify()
 
         if self._cycle is None:  # the stream that someone iterates becomes the only output

@@ -109,6 +109,9 @@ class Journal(Protocol):
     async def await_compactions(self) -> None:
         """Until none needs the workers."""
 
+    def sizes(self) -> dict[str, int]:
+        """The bytes that each operator's state takes."""
+
     async def saved_state(self) -> dict[str, Saved]:
         """As of the last commit."""
 
@@ -139,6 +142,9 @@ class NoJournal:
     async def start_compactions(self, graph: Graph, lane: Lane) -> None: ...
 
     async def await_compactions(self) -> None: ...
+
+    def sizes(self) -> dict[str, int]:
+        return {}
 
     async def saved_state(self) -> dict[str, Saved]:
         return {}

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from streamflow.compute.history import History
 from streamflow.compute.streams import Stream
 from streamflow.context import Context
+from streamflow.core.calls import Call
 from streamflow.core.clock import Clock
 from streamflow.core.errors import NotRunningError, StreamingError
 from streamflow.core.signal import Signal
 from streamflow.core.storage import StorageLevel
 from streamflow.engine.contracts import Limit, Receiver, Sink, Source
-from streamflow.engine.events import Event
+from streamflow.engine.events import Listener
 from streamflow.engine.journal import Journal, NoJournal
 from streamflow.engine.scaling import Bounds
 
@@ -34,6 +36,7 @@ class Output:
     stream: Stream
     sink: Sink[Any]
     recalls: Stream | None = None  # whose last batch the sink is given at the start
+    call: Call = field(default_factory=Call.here)
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +71,9 @@ class Program:
     inputs: dict[str, Inlet] = field(default_factory=dict)
     outputs: list[Output] = field(default_factory=list)
     state_names: set[str] = field(default_factory=set)
-    listeners: list[Callable[[Event], None]] = field(default_factory=list)
+    listeners: list[Listener] = field(default_factory=list)
+    is_watched: bool = False  # some listener wants to know where the time goes
+    new_event_log: Callable[[], AbstractAsyncContextManager[Listener]] | None = None
     # From a function that tells whether the job has been asked to stop.
     new_journal: Callable[[Callable[[], bool]], Journal] = field(default=lambda _: NoJournal())
     job: Job | None = None  # the latest
@@ -98,6 +103,15 @@ class Program:
             raise NotRunningError(
                 f"the job is not running; {action} inside `async with ssc:`"
             ) from None
+
+    def watch(self, listener: Listener) -> None:
+        """Add a listener that gets reports too. It may join a job that has started."""
+        if self.job:
+            for event in self.job.reporter.so_far():
+                listener(event)
+        self.is_watched = True
+        self.listeners.append(listener)
+        self.changed.notify()
 
     def require_idle(self, what: str) -> None:
         if self.active_job:
@@ -148,7 +162,8 @@ def _append(outputs: list[Output], kind: str, output: Output) -> None:
     taken = [other.name for other in outputs]
     if output.name in taken:
         raise ValueError(f"two outputs are named {output.name!r}; give each a name of its own")
-    outputs.append(replace(output, name=output.name or _numbered(kind, taken)))
+    call = Call.here([output.stream.call], kind.partition("(")[0])
+    outputs.append(replace(output, name=output.name or _numbered(kind, taken), call=call))
 
 
 def _numbered(kind: str, taken: list[str]) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
+from streamflow.compute import tracing
 from streamflow.core.held import HeldBlock
 
 R = TypeVar("R")
@@ -15,7 +16,7 @@ class LocalExecutor:
     size = 1
 
     def run(self, tasks: Sequence[Callable[[], R]], deliver: bool = False) -> list[R]:
-        return [task() for task in tasks]
+        return tracing.stage(lambda calls: [call() for call in calls], tasks)
 
     def copy(self, blocks: Iterable[HeldBlock]) -> None: ...
 

@@ -10,6 +10,7 @@ from functools import partial
 from itertools import count
 from typing import Any, NamedTuple, TypeVar
 
+from streamflow.compute import tracing
 from streamflow.core.blocks import Block
 from streamflow.core.errors import StreamingError, WorkerLostError
 from streamflow.core.held import HeldBlock
@@ -60,6 +61,9 @@ class Pool:
         return self._size
 
     def run(self, tasks: Sequence[Callable[[], R]], deliver: bool = False) -> list[R]:
+        return tracing.stage(partial(self._run, deliver=deliver), tasks)
+
+    def _run(self, tasks: Sequence[Callable[[], R]], deliver: bool) -> list[R]:
         if not tasks:
             return []
         seats = self._staff()

@@ -47,6 +47,7 @@ class Aggregation:
                 f"{name} must be (column, how), with one of {', '.join(_PARTS)}; or "
                 f"('*', 'count'). It is {pair!r}"
             )
+        check_names([*keys, *outputs, *(c for c, _ in outputs.values() if c != ALL_ROWS)])
         return cls(keys, tuple((name, column, how) for name, (column, how) in outputs.items()))
 
     @property
@@ -110,6 +111,12 @@ class Aggregation:
                 f"{name} no longer fits {dtype} for the key {key}; cast the column to Float64"
             )
         return narrow
+
+
+def check_names(columns: list[str]) -> None:
+    for name in columns:
+        if name == "*" or (name.startswith("^") and name.endswith("$")):
+            raise ValueError(f"to Polars {name!r} is a pattern, and not a column; rename it first")
 
 
 def changes(before: Frame | None, now: Frame, some_left: bool) -> Frame:

@@ -98,6 +98,9 @@ class InferringConversion(Conversion, Operator):
         frames = [Frame(self._layout.schema.to_frame())] if whole or not self._is_saved else []
         return [Share.of(Delta(["schema"], frames, held=1))]
 
+    def size(self) -> int:
+        return 0
+
     def commit(self) -> None:
         self._is_saved = True
 

@@ -17,7 +17,8 @@ from streamflow.core.blocks import Partition, RecordBlock
 from streamflow.frames.aggregation import TIME, Aggregation
 from streamflow.frames.frame import Frame, joined
 from streamflow.operators.event_time.ledger import Ledger
-from streamflow.operators.event_time.operator import Logic, Move, Scan
+from streamflow.operators.event_time.operator import Move, Scan
+from streamflow.operators.event_time.panes import Paned
 from streamflow.operators.event_time.shapes import Sliding
 from streamflow.operators.event_time.times import NAIVE, RECENT, SAMPLED, Gauge, Sighting
 
@@ -29,14 +30,11 @@ _MOST_SECONDS = 9e12  # whose microseconds fit 64 bits
 
 
 @dataclass
-class FrameWindows(Logic):
+class FrameWindows(Paned):
     site: Site
     shape: Sliding
     column: str
     how: Aggregation
-
-    def horizon(self, time: int) -> int:
-        return self.shape._last_end(time)
 
     def by(self, column: str) -> Aggregation:
         return replace(self.how, by=(column, *self.how.by), is_timed=True)
@@ -70,6 +68,9 @@ class _Segments(Ledger):
         super().__init__(saved)
         self._windows, self._shape = windows, windows.shape
         self._serials = count(max((id_[3] for id_ in self.entries), default=0) + 1)
+
+    def __len__(self) -> int:
+        return sum(frame.table().height for frame in self.entries.values())
 
     def advance(self, pieces: Pipe, move: Move, aspects: Set[Aspect]) -> dict[Aspect, Partition]:
         new = [(parts.table(), zone) for parts, zone in pieces]

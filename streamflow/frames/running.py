@@ -64,6 +64,9 @@ class _State(ABC):
         keys = [(tick, at) for at in starts]
         return Share.of(Delta(keys, frames, held=held, records=table.height, are_batches=True))
 
+    def size(self) -> int:
+        return 0 if self._table is None else self._table.height
+
     def commit(self) -> None:
         self._unsaved = None
 
@@ -134,6 +137,9 @@ class FrameOperator(Operator):
 
     def save(self, whole: bool) -> list[Share]:
         return self._state.call(_State.save, whole, self._tick)
+
+    def size(self) -> int:
+        return sum(self._state.call(_State.size))
 
     def commit(self) -> None:
         self._state.tell(_State.commit)

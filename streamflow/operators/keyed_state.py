@@ -25,7 +25,7 @@ NewPartition: TypeAlias = Callable[[Table], Any]
 
 
 class KeyedState(Operator):
-    """A partition's object has `commit`, `contents`, and `save(whole)`, which gives a `Delta`."""
+    """A partition's object has a length, `commit`, `contents`, and `save(whole)` for a `Delta`."""
 
     _state: Shelved[Any]
 
@@ -57,6 +57,9 @@ class KeyedState(Operator):
 
     def save(self, whole: bool) -> list[Share]:
         return self._state.call(_share, whole)
+
+    def size(self) -> int:
+        return sum(self._state.call(len))
 
     def commit(self) -> None:
         self._state.tell(methodcaller("commit"))

@@ -113,6 +113,9 @@ class _Partition:
             ticks.update(zip(paced(self._states), repeat(tick)))
         self._last_seen = LastSeen(ticks)
 
+    def __len__(self) -> int:
+        return len(self._states)
+
     def advance(
         self, batch: Pipe, function: UserFunction, tick: int, aspects: Set[Aspect]
     ) -> dict[Aspect, Partition]:

@@ -64,6 +64,9 @@ class _StatePartition:
         self._latest = PairBlock(self._keys, RecordBlock(self._committed))
         self._rows = _numbered(self._keys, states)  # quicker than making a second dict
 
+    def __len__(self) -> int:
+        return len(self._committed)
+
     def update(
         self, batch: Pipe, function: UserFunction, single: bool, aspects: Set[Aspect]
     ) -> dict[Aspect, Partition]:

@@ -93,6 +93,9 @@ class Window(Operator):
         shares = [Share.of(_delta(first | homeless, self._left, held, self._records), home)]
         return shares + [Share.of(_delta(entries, [], 0, 0), home) for home, entries in others]
 
+    def size(self) -> int:
+        return self._records
+
     def commit(self) -> None:
         self._entered, self._left, self._has_shown = {}, [], False
 

@@ -45,6 +45,7 @@ class FileSource(Source[T]):
     """A partition is named after the file that began it, and follows that when it is renamed."""
 
     takes_partitions_in_order = True
+    lag_unit = "bytes"
 
     def __init__(self, place: Local | Remote, reading: Reading) -> None:
         self._place = place
@@ -77,6 +78,10 @@ class FileSource(Source[T]):
     def has_more(self, position: FilePosition, end: Listed) -> bool:
         is_open_ended = position.holds_back and end.is_settled
         return position.file != end.file or not position.at_end or is_open_ended
+
+    def lag(self, position: FilePosition | None, end: Listed) -> int:
+        is_in_bytes = position and not self._is_read_whole(end.file)
+        return max(0, end.file.size - (position.offset if position and is_in_bytes else 0))
 
     def holds_back(self, position: FilePosition) -> bool:
         return position.holds_back
@@ -221,8 +226,6 @@ class FileSource(Source[T]):
 
 
 class DirectorySource(FileSource[T]):
-    partitions_last = False
-
     def __init__(
         self, directory: str | Remote, pattern: str, reading: Reading, most_files: int | None
     ) -> None:
@@ -243,6 +246,9 @@ class DirectorySource(FileSource[T]):
             is_hidden = name.startswith(HIDDEN_PREFIXES) or name.endswith(_TEMPORARY_SUFFIXES)
             if not is_hidden and fnmatch.fnmatch(name, self._pattern):
                 yield Listed(file, is_whole or file.age >= self._reading.settle_seconds)
+
+    def may_grow(self, end: Listed) -> bool:
+        return False
 
     def _label(self, file: Entry) -> str:
         return name_of(file)  # so the directory can move

@@ -1,8 +1,6 @@
 """Records from HTTP requests: an ASGI app, and a server for it."""
 
 import asyncio
-import hmac
-import ipaddress
 from collections.abc import Awaitable, Callable, MutableMapping
 from dataclasses import dataclass
 from email.message import Message
@@ -11,7 +9,7 @@ from urllib.parse import parse_qs
 
 import orjson
 
-from streamflow.core import arguments, extras
+from streamflow.core import arguments, extras, web
 from streamflow.core.errors import JobFullError, NotRunningError
 from streamflow.core.lanes import paced, run_in_thread
 from streamflow.core.lines import json_loader
@@ -35,8 +33,7 @@ class Admission:
     timeout: float
 
     def __post_init__(self) -> None:
-        if self.token is not None and not (isinstance(self.token, str) and self.token):
-            raise ValueError("token must be a non-empty str, or None")
+        web.check_token(self.token)
 
 
 class _Refusal(Exception):
@@ -93,13 +90,11 @@ class HttpApp:
             # Some senders, such as Flume, can set a URL but no header.
             in_query = parse_qs(scope["query_string"].decode("latin-1")).get("token", [""])[0]
             scope["query_string"] = b""  # or the server would write it to its access log
-            scheme, _, in_header = headers.get("authorization", b"").partition(b" ")
-            given = in_header if scheme.lower() == b"bearer" else in_query.encode()
-            if not hmac.compare_digest(given, token.encode()):
+            if not web.is_token(token, headers.get("authorization", b""), in_query):
                 raise _Refusal(401, "send the token, as 'Authorization: Bearer ...' or ?token=")
         elif "origin" in headers:  # any page in a browser on this machine could post here
             raise _Refusal(403, "a browser may post only if the stream has a token")
-        elif _is_public((scope.get("server") or ("",))[0]):
+        elif web.is_public((scope.get("server") or ("",))[0]):
             raise _Refusal(403, "beyond loopback, the stream needs a token")
 
     async def _read(self, receive: Receive, body: bytearray) -> None:
@@ -167,20 +162,6 @@ def _json(loads: Callable[[str], Any], text: str, what: str) -> Any:
         raise _Refusal(400, f"{what} is not one JSON value ({error}); {advice}") from None
 
 
-def _is_public(host: str) -> bool:
-    try:
-        return not ipaddress.ip_address(host).is_loopback
-    except ValueError:  # a Unix socket, or a test's client
-        return False
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
-
-
 class HttpServer(PushReceiver[Any]):
     app: HttpApp
 
@@ -190,7 +171,7 @@ class HttpServer(PushReceiver[Any]):
             arguments.integer("port", port, least=0, most=65535)
             extras.require("web", "httpStream() with a port", "uvicorn")
             self.origin = f"{host}:{port}"
-        if admission.token is None and not _is_loopback(host):
+        if admission.token is None and not web.is_loopback(host):
             raise ValueError(f"anyone who can reach {host!r} could post to it; pass a token=")
         self._host = host
         self._port = self.bound_port = port
@@ -198,23 +179,10 @@ class HttpServer(PushReceiver[Any]):
 
     async def open(self) -> None:
         if self._port is not None:
-            self._server = await run_in_thread(self._new_server)
             listener = await listen(self._host, self._port)
             self.bound_port = listener.getsockname()[1]
-            await self._server.startup([listener])  # `serve` would take the host's signals
+            self._server = await web.serve(self.app, listener)
 
     async def close(self) -> None:
         if self._port is not None:
             await self._server.shutdown()
-
-    def _new_server(self) -> Any:
-        import uvicorn
-
-        # With log_level or access_log, it would change the logging of the host's own uvicorn.
-        config = uvicorn.Config(
-            self.app, ws="none", lifespan="off", log_config=None, timeout_graceful_shutdown=2
-        )
-        config.load()
-        server = uvicorn.Server(config)
-        server.lifespan = config.lifespan_class(config)
-        return server

@@ -27,6 +27,8 @@ log = logging.getLogger("streamflow")
 
 
 class KafkaSource(Source[KafkaRecord]):
+    lag_unit = "records"
+
     def __init__(
         self,
         topics: str | Iterable[str] | re.Pattern[str],
@@ -74,6 +76,9 @@ class KafkaSource(Source[KafkaRecord]):
 
     def has_more(self, position: OffsetRange, end: OffsetRange) -> bool:
         return position.untilOffset < end.untilOffset or position.topicId != end.topicId
+
+    def lag(self, position: OffsetRange | None, end: OffsetRange) -> int:
+        return max(0, end.untilOffset - (position.untilOffset if position else 0))
 
     def committed(self, positions: Mapping[str, OffsetRange]) -> None:
         moved = [at for name, at in positions.items() if at is not self._committed.get(name)]

@@ -29,6 +29,9 @@ class TailSource(FileSource[str]):
                 positions[name] = await self._passed_over(end.file, is_ignored=True)
         return positions
 
+    def may_grow(self, end: Listed) -> bool:
+        return self._matches(name_of(end.file))  # or it has been rotated
+
     def _listed(self, final: bool) -> Iterable[Listed]:
         parent = str(self._pattern.parent)
         if self._pattern.is_dir():

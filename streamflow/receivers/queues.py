@@ -87,6 +87,7 @@ class ListSource(Source[T]):
 
     blocks_are_partitions = True
     has_backlog = False
+    lag_unit = "batches"
 
     def __init__(self, rdds: list[RDD[T]], default: RDD[T] | None) -> None:
         self._rdds = rdds

@@ -15,7 +15,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
 
 from streamflow.compute.streams import Answerer
-from streamflow.core import arguments
+from streamflow.core import arguments, secrets
 from streamflow.core.backoff import retrying
 from streamflow.core.blame import Site
 from streamflow.core.blocks import chunks
@@ -59,6 +59,8 @@ class SqlSink(Sink[Any]):
         arguments.instance("table", table, str)
         self.site = site
         self._database = database if isinstance(database, AsyncEngine) else _async_url(database)
+        url = self._database.url if isinstance(self._database, AsyncEngine) else self._database
+        secrets.remember({"password": url.password, **url.query})
         self._table_name, self._schema = table, schema
         self._key = [key] if isinstance(key, str) else list(key or ())
         self._progress = sa.Table(

@@ -15,10 +15,13 @@ from streamflow import CheckpointError, CheckpointInUseError, StreamingContext
 from streamflow.checkpoint import RemoteStore
 from streamflow.checkpoint.remote import Objects
 from streamflow.core.held import held_in
+from streamflow.monitor.folders import folder_at
+from streamflow.monitor.history import History
 from streamflow.testing import check_sink, check_source
 from tests.executors import context_for, die_once
 from tests.helpers import Crash, collected, process, running_sum
 from tests.test_crashes import NEVER, World
+from tests.test_history import logged
 
 
 def files_at(url, options):
@@ -209,3 +212,14 @@ def test_a_crash_at_any_step_changes_no_output(remote, tmp_path, monkeypatch):
         world.crashes(steps % 13)
         assert not world.crashes(NEVER)
         assert world.output() == expected, steps
+
+
+def test_an_event_log_is_rotated_there_and_opens(remote):
+    url, options = remote
+    logged(f"{url}/events", 100, eventLogBytes=65_536, eventLogOptions=options)
+    history = History(folder_at(f"{url}/events", options))
+    ((name, parts),) = history.parts().items()
+    assert len(parts) > 1
+    assert sum(part.size for part in parts) < 70_000
+    with history.run(name).reading() as (run, verdict):
+        assert (verdict.word, run.recent[-1]["id"]) == ("finished", 99)

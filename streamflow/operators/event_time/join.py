@@ -31,8 +31,9 @@ class IntervalJoin(Logic):
     after: int
     keeps_left: bool
 
-    def horizon(self, time: int) -> int:
-        return time + max(self.before, self.after) + 1
+    @property
+    def span(self) -> int:
+        return max(self.before, self.after)
 
     def scan(self, side: int, gauge: Gauge, to: Partitioner, pipe: Pipe) -> Scan:
         sighting, late, ids, values = Sighting(), [], list[Id](), []

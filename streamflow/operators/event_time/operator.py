@@ -65,9 +65,14 @@ class Logic(ABC):
 
     site: Site
 
+    @property
     @abstractmethod
+    def span(self) -> int:
+        """For how long a record may be needed."""
+
     def horizon(self, time: int) -> int:
         """The watermark at which a record of this time is needed no more."""
+        return time + self.span + 1
 
     @abstractmethod
     def scan(self, side: int, gauge: Gauge, to: Partitioner, pipe: Pipe) -> Scan: ...
@@ -111,7 +116,7 @@ class EventTime(Operator):
             [(origin, each.sighting) for origin, each in zip(origins_of(batch), scans, strict=True)]
             for batch, scans in zip(batches, sides, strict=True)
         ]
-        watermark.advance(outlook, seen)
+        watermark.advance(outlook, seen, setting.running.floor)
         after = -math.inf if watermark.value is None else watermark.value
         move = Move(tick, before, math.inf if watermark.has_ended else after)
         scans = list(chain.from_iterable(sides))
@@ -122,6 +127,8 @@ class EventTime(Operator):
         shown, sizes = zip(*self._stores.feed(pipes, _advance, move, setting.aspects), strict=True)
         self.has_fired = self.awaits_end and (watermark.has_ended or watermark.value != before)
         self.awaits_end = any(sizes)
+        is_at_rest = not (self.awaits_end or watermark.waits_for)
+        self.floor = math.inf if is_at_rest else after - self._logic.span
         by_aspect = {aspect: [each[aspect] for each in shown] for aspect in shown[0]}
         if "emitted" in by_aspect:
             by_aspect["failures"] = [[block for each in scans for block in each.late]]
@@ -134,6 +141,9 @@ class EventTime(Operator):
         now = self._watermark.saved()
         values = [now] if whole or now != self._committed else []
         return [*self._stores.call(_share, whole), Share.of(Delta([WATERMARK], values, held=1))]
+
+    def size(self) -> int:
+        return sum(self._stores.call(len))
 
     def commit(self) -> None:
         self._stores.tell(methodcaller("commit"))

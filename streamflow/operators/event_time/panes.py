@@ -14,18 +14,26 @@ from streamflow.core.blocks import Partition, RecordBlock
 from streamflow.core.lanes import listed, paced
 from streamflow.operators.event_time.aggregators import Aggregator
 from streamflow.operators.event_time.ledger import Ledger, by_partition
-from streamflow.operators.event_time.operator import Move, Scan
+from streamflow.operators.event_time.operator import Logic, Move, Scan
 from streamflow.operators.event_time.shapes import Sliding, window_of
 from streamflow.operators.event_time.times import Gauge, Sighting
 from streamflow.operators.event_time.windows import Cutoffs, Folded, Windows
 
 
-@dataclass
-class PanedWindows(Windows):
+class Paned(Logic):
     shape: Sliding
+
+    @property
+    def span(self) -> int:
+        return self.shape._size
 
     def horizon(self, time: int) -> int:
         return self.shape._last_end(time)
+
+
+@dataclass
+class PanedWindows(Windows, Paned):
+    shape: Sliding
 
     def cutoffs(self, watermark: int) -> Cutoffs:
         return Cutoffs(self.shape._first_on_time(watermark), self.shape._first_open(watermark))

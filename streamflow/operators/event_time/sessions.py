@@ -31,8 +31,9 @@ _FIRST, _LAST = itemgetter(0), itemgetter(1)
 class SessionWindows(Windows):
     shape: Session
 
-    def horizon(self, time: int) -> int:
-        return time + self.shape._gap + 1
+    @property
+    def span(self) -> int:
+        return self.shape._gap
 
     def cutoffs(self, watermark: int) -> Cutoffs:
         return Cutoffs(watermark, watermark)

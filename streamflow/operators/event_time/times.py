@@ -29,6 +29,7 @@ class Gauge(NamedTuple):
     watermark: int | None
     present: int
     jump: int
+    lateness: int
 
     def is_plain(self, low: int, high: int) -> bool:
         """Whether the times between these are believed together, or not at all."""

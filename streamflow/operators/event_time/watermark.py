@@ -24,6 +24,7 @@ class Policy:
     jump: int
     idle_seconds: float
     by_partition: bool
+    is_delayed: bool  # a batch window passes on records later than their source gave them
 
 
 class _Input(NamedTuple):
@@ -63,9 +64,12 @@ class Watermark:
         self._tracks = {_Input(*name): Track(*track) for name, track in saved["tracks"].items()}
 
     def gauge(self, outlook: Outlook) -> Gauge:
-        return Gauge(self.value, microseconds(outlook.present), self._policy.jump)
+        return Gauge(
+            self.value, microseconds(outlook.present), self._policy.jump, self._policy.lateness
+        )
 
-    def advance(self, outlook: Outlook, sides: Sequence[Seen]) -> None:
+    def advance(self, outlook: Outlook, sides: Sequence[Seen], floor: float) -> None:
+        """`floor` is the earliest time that the operators above may still give."""
         self.unbelieved = None
         for side, seen in enumerate(sides):
             self._take_in(side, seen, outlook)
@@ -88,7 +92,7 @@ class Watermark:
             silence = min(map(microseconds, silences.values()), default=math.inf)
             reached = min(self._newest + silence - lateness, self._horizon(int(last)))
             reached = max(reached, self._newest - lateness)
-        if reached > (-math.inf if self.value is None else self.value):
+        if (reached := min(reached, floor)) > (-math.inf if self.value is None else self.value):
             self.value = int(reached)
 
     def _inputs(self, outlook: Outlook) -> Iterator[tuple[_Input, Supply]]:
@@ -137,12 +141,13 @@ class Watermark:
             for partition, count in supply.given.items():
                 counts[self._input(side, Origin(name.source, partition))] += count
         givers = {n: count for n, count in counts.items() if count and n not in known}
-        most = math.inf
-        if len(givers) > 1:
+        most, is_behind = math.inf, any(supply.behind for supply in inputs.values())
+        if is_behind and self._policy.is_delayed:
+            most = -math.inf
+        elif len(givers) > 1:
             sample = sorted(time for sighting in sightings for time in sighting.sample)
             # Half way into the smallest share. By the oldest, one stuck clock would hold it.
             rank = len(sample) * min(givers.values()) // sum(givers.values()) // 2
-            is_behind = any(supply.behind for supply in inputs.values())
             most = min(s.oldest for s in sightings) if is_behind or rank < 2 else sample[rank]
         landmarks = [time for sighting in sightings for time in sighting.landmarks]
         recent = [time for sighting in sightings for time in sighting.recent][-RECENT:]
@@ -155,7 +160,8 @@ class Watermark:
         own = self._tracks.get(name, Track(outlook.now))
         # A new file is judged by those before it.
         before = own if own.recent else self._tracks.get(name.whole, own)
-        track, unbelieved = before.after(sighting, outlook.now, self.gauge(outlook))
+        is_live = not outlook.supplies.get(name.source, Supply()).behind
+        track, unbelieved = before.after(sighting, outlook.now, self.gauge(outlook), is_live)
         self._tracks[name] = track._replace(newest=max(own.newest, min(track.newest, most)))
         self._newest = max(self._newest, track.newest)
         self._furthest = max(self._furthest, track.furthest)

@@ -1,0 +1,142 @@
+"""What each step of a task costs and gives. Timing every call would double the cost of cheap ones.
+
+So the first records are timed, and after those a few in every few thousand, which stand for the
+rest. All are timed for as long as they are slow.
+"""
+
+import os
+import socket
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
+from functools import cache
+from itertools import chain, compress, islice, repeat
+from operator import length_hint
+from time import perf_counter as now
+from typing import Any, NamedTuple, TypeVar
+
+from streamflow.compute.steps import Step
+from streamflow.core import cargo
+from streamflow.core.blame import Function
+
+R = TypeVar("R")
+
+_FIRST, _FEW = 256, 16
+_SKIPPED = 4093  # a prime, to miss no regular pattern
+_SLOW_SECONDS = 30e-6  # a record
+
+
+class Tally:
+    """Of one step. What has been measured since `settle` does not yet stand for any other."""
+
+    def __init__(self, node: int, sign: int = 1) -> None:
+        self.node, self.sign = node, sign
+        self.seconds = self.records = self.fresh_seconds = self.fresh_records = 0.0
+        self.is_exact = True
+        if (tallies := _tallies.get()) is not None:
+            tallies.append(self)
+
+    def settle(self, scale: float) -> None:
+        self.seconds += max(0, self.fresh_seconds) * scale
+        self.records += self.fresh_records * scale
+        self.is_exact &= scale == 1
+        self.fresh_seconds = self.fresh_records = 0
+
+
+class Cost(NamedTuple):
+    seconds: float
+    records: float  # that it gave
+    is_exact: bool
+
+
+class TaskReport(NamedTuple):
+    worker: str
+    seconds: float
+    costs: dict[int, Cost]  # by node
+
+
+_tallies: ContextVar[list[Tally] | None] = ContextVar("tallies", default=None)
+
+
+def measured(task: Callable[[], R]) -> tuple[R, TaskReport]:
+    token, began = _tallies.set(tallies := list[Tally]()), now()
+    try:
+        result = task()
+    finally:
+        _tallies.reset(token)
+    seconds, costs = now() - began, dict[int, Cost]()
+    for tally in tallies:
+        tally.settle(1)
+        spent = tally.sign * tally.seconds + (costs[tally.node][0] if tally.node in costs else 0)
+        costs[tally.node] = Cost(spent, tally.records, tally.is_exact)  # a node's last step counts
+    return result, TaskReport(_worker() if cargo.in_worker else "driver", seconds, costs)
+
+
+def is_metered(step: Step) -> bool:
+    return step.node is not None and _tallies.get() is not None
+
+
+def runs(records: Iterable[Any], tallies: list[Tally]) -> Iterator[tuple[bool, Iterator[Any]]]:
+    """`records` in runs, each to be used up in turn, and whether it is to be timed."""
+    ticks = repeat(True, sys.maxsize)
+    counted = compress(records, ticks)  # counts them at no cost in Python
+    for size in chain([_FIRST], repeat(_FEW)):
+        left = length_hint(ticks)
+        yield True, islice(counted, size)
+        if left - length_hint(ticks) < size:
+            return
+        if size == _FEW and sum(t.fresh_seconds for t in tallies) < size * _SLOW_SECONDS:
+            yield False, islice(counted, _SKIPPED)
+        for tally in tallies:
+            tally.settle((left - length_hint(ticks)) / size)
+
+
+def timed_step(step: Step, tallies: list[Tally]) -> Step:
+    """It adds to a tally of its own, which goes into `tallies`."""
+    if step.node is None:
+        return step
+    tallies.append(tally := Tally(step.node))
+    call, kind, overhead = step.function.call, step.kind, _overhead()
+
+    def timed(record: Any) -> Any:
+        began = now()
+        result = call(record)
+        tally.fresh_seconds += now() - began - overhead
+        if kind not in ("flatMap", "flatMapValues"):
+            result = bool(result) if kind == "filter" else result
+            tally.fresh_records += result if kind == "filter" else 1
+        elif isinstance(result, list | tuple):
+            tally.fresh_records += len(result)
+        else:
+            return _timed_items(iter(result), tally)
+        return result
+
+    return Step(kind, Function(timed, step.function.site))
+
+
+def timed_iterator(records: Iterable[Any], tally: Tally) -> Iterator[Any]:
+    """The tally gets the time that it takes to make `records`, and their number."""
+    return chain.from_iterable(
+        _timed_items(run, tally) if is_timed else run for is_timed, run in runs(records, [tally])
+    )
+
+
+def _timed_items(items: Iterator[Any], tally: Tally) -> Iterator[Any]:
+    overhead, began = _overhead(), now()
+    for item in items:
+        tally.fresh_seconds += now() - began - overhead
+        tally.fresh_records += 1
+        yield item
+        began = now()
+    tally.fresh_seconds += now() - began - overhead
+
+
+@cache
+def _overhead() -> float:
+    """Of reading the clock."""
+    return min(-(now() - now()) for _ in range(100))
+
+
+@cache
+def _worker() -> str:
+    return f"{socket.gethostname()}:{os.getpid()}"
