@@ -7,7 +7,7 @@ There they are Java objects, so each field is a method. Times and delays are in 
 import socket
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from streamflow.engine import events
 
@@ -25,22 +25,19 @@ class Field(Generic[T]):
         return repr(self.value)
 
 
-@dataclass(frozen=True, slots=True)
-class Time:
+class Time(NamedTuple):
     milliseconds: Field[int]
 
     def __str__(self) -> str:
         return f"{self.milliseconds()} ms"
 
 
-@dataclass(frozen=True, slots=True)
-class InputInfo:
+class InputInfo(NamedTuple):
     inputStreamId: Field[int]
     numRecords: Field[int]
 
 
-@dataclass(frozen=True, slots=True)
-class OutputOperationInfo:
+class OutputOperationInfo(NamedTuple):
     batchTime: Field[Time]
     id: Field[int]
     name: Field[str]
@@ -50,8 +47,7 @@ class OutputOperationInfo:
     failureReason: Field[str | None]
 
 
-@dataclass(frozen=True, slots=True)
-class BatchInfo:
+class BatchInfo(NamedTuple):
     batchId: Field[int]
     batchTime: Field[Time]
     numRecords: Field[int]
@@ -65,8 +61,7 @@ class BatchInfo:
     totalDelay: Field[int]
 
 
-@dataclass(frozen=True, slots=True)
-class ReceiverInfo:
+class ReceiverInfo(NamedTuple):
     streamId: Field[int]
     name: Field[str]
     active: Field[bool]
@@ -77,24 +72,20 @@ class ReceiverInfo:
     lastErrorTime: Field[int]
 
 
-@dataclass(frozen=True, slots=True)
-class StreamingEvent:
+class StreamingEvent(NamedTuple):
     time: Field[int]
     error: Field[BaseException | None]
 
 
-@dataclass(frozen=True, slots=True)
-class ReceiverEvent:
+class ReceiverEvent(NamedTuple):
     receiverInfo: Field[ReceiverInfo]
 
 
-@dataclass(frozen=True, slots=True)
-class BatchEvent:
+class BatchEvent(NamedTuple):
     batchInfo: Field[BatchInfo]
 
 
-@dataclass(frozen=True, slots=True)
-class OutputOperationEvent:
+class OutputOperationEvent(NamedTuple):
     outputOperationInfo: Field[OutputOperationInfo]
 
 

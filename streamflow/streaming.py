@@ -1,16 +1,13 @@
 """StreamingContext: runs the job that is built on its streams."""
 
+from __future__ import annotations
+
 import asyncio
-import os
 from collections.abc import Callable, Coroutine, Iterable, Sequence
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 from weakref import WeakKeyDictionary
 
-from streamflow.checkpoint.directory import DirectoryStore
-from streamflow.checkpoint.journal import Checkpointing, StoredJournal
-from streamflow.checkpoint.remote import RemoteStore
-from streamflow.checkpoint.store import Store
 from streamflow.compute.executor import resize
 from streamflow.compute.history import History
 from streamflow.context import Context
@@ -20,7 +17,7 @@ from streamflow.core.blame import Site, user_function
 from streamflow.core.clock import Clock, SystemClock
 from streamflow.core.errors import StreamingError
 from streamflow.core.lanes import run_in_thread
-from streamflow.core.places import Options, is_url
+from streamflow.core.places import Options
 from streamflow.dstream import DStream
 from streamflow.dstream.base import require_one_slide
 from streamflow.engine.contracts import Limit
@@ -36,9 +33,13 @@ from streamflow.operators.reading import PathName
 from streamflow.rdd import RDD
 from streamflow.script import Background
 
+if TYPE_CHECKING:
+    from streamflow.checkpoint import Store
+    from streamflow.checkpoint.journal import Checkpointing
+
 T = TypeVar("T")
 
-_contexts: WeakKeyDictionary["StreamingContext", None] = WeakKeyDictionary()
+_contexts: WeakKeyDictionary[StreamingContext, None] = WeakKeyDictionary()
 
 
 class StreamingContext(Inputs):
@@ -108,10 +109,12 @@ class StreamingContext(Inputs):
 
     @classmethod
     def getOrCreate(
-        cls, checkpointPath: PathName | Store, setupFunc: Callable[[], "StreamingContext"]
-    ) -> "StreamingContext":
+        cls, checkpointPath: PathName | Store, setupFunc: Callable[[], StreamingContext]
+    ) -> StreamingContext:
         """`setupFunc()`, with this checkpoint. It is always called: new code runs on old state."""
-        store = _store(checkpointPath)
+        from streamflow.checkpoint.journal import Checkpointing, store_at
+
+        store = store_at(checkpointPath)
         user_function("getOrCreate", setupFunc)
         arguments.instance("what setupFunc returns", ssc := setupFunc(), StreamingContext)
         options = ssc._checkpointing or Checkpointing(store)
@@ -120,15 +123,15 @@ class StreamingContext(Inputs):
 
     @classmethod
     def getActiveOrCreate(
-        cls, checkpointPath: PathName | Store | None, setupFunc: Callable[[], "StreamingContext"]
-    ) -> "StreamingContext":
+        cls, checkpointPath: PathName | Store | None, setupFunc: Callable[[], StreamingContext]
+    ) -> StreamingContext:
         user_function("getActiveOrCreate", setupFunc)
         if active := cls.getActive():
             return active
         return setupFunc() if checkpointPath is None else cls.getOrCreate(checkpointPath, setupFunc)
 
     @classmethod
-    def getActive(cls) -> "StreamingContext | None":
+    def getActive(cls) -> StreamingContext | None:
         """A context whose job is running: of several, the one that was made last."""
         for ssc in reversed(every_context()):
             if (job := ssc._program.job) and not job.ended:
@@ -169,10 +172,12 @@ class StreamingContext(Inputs):
         at once. It is refused if saved state does not fit the program, and the error says what to
         pass as `discard` to drop it.
         """
+        from streamflow.checkpoint.journal import Checkpointing, StoredJournal, store_at
+
         self._program.require_idle("checkpoint()")
         names = [discard] if isinstance(discard, str) else list(discard)
         timeout = arguments.seconds("lockTimeout", lockTimeout, least=0)
-        store = _store(launch.checkpoint or directory, storageOptions)
+        store = store_at(launch.checkpoint or directory, storageOptions)
         self._checkpointing = Checkpointing(store, timeout, names)
         self._program.new_journal = partial(StoredJournal, self._checkpointing)
 
@@ -292,10 +297,3 @@ def _bounds(least: int | None, most: int | None) -> Bounds | None:
         return None
     least = 1 if least is None else arguments.integer("minWorkers", least, most=MOST_WORKERS)
     return Bounds(least, arguments.integer("maxWorkers", most, least=least, most=MOST_WORKERS))
-
-
-def _store(where: PathName | Store, options: Options = None) -> Store:
-    if isinstance(where, str | os.PathLike):
-        return RemoteStore(os.fspath(where), options) if is_url(where) else DirectoryStore(where)
-    arguments.connector("a checkpoint that is not a path", where, Store, "")
-    return where

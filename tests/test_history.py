@@ -112,6 +112,15 @@ def test_a_log_that_fails_later_only_warns(tmp_path, monkeypatch, caplog):
     assert caplog.text.count("events are missing") == 1
 
 
+def test_a_log_that_cannot_be_pruned_is_still_written(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(folders._Directory, "delete", lambda *_: crash(None))
+    logged(tmp_path, 200, eventLogBytes=65_536)
+    assert [(run["state"], run["last_batch"]) for run in history_of(tmp_path)[1]()] == [
+        ("finished", 199)
+    ]
+    assert caplog.text.count("cannot be kept to its size") == 1
+
+
 def test_a_run_is_seen_live_then_running_then_crashed(tmp_path):
     (tmp_path / "job.py").write_text(ENDLESS)
     options = "--ui-port", "0", "--event-log", "events"

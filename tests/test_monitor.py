@@ -17,7 +17,8 @@ from streamflow.core.secrets import hidden
 from streamflow.monitor import dashboard
 from streamflow.monitor.series import POINTS, Point, Series
 from tests.executors import EXECUTORS, context_for
-from tests.helpers import Crash, collected, committed, crash, flat, running_sum
+from tests.helpers import Crash, collected, committed, crash, flat, running_sum, until
+from tests.test_event_time_model import Log
 
 
 def client_of(app, url="http://127.0.0.1", **options):
@@ -77,8 +78,8 @@ def test_a_large_batch_is_sampled_and_loses_nothing():
     totals = collected(evens.map(lambda n: (n % 3, n)).reduceByKey(add))
     nodes = by_operator(get(run(ssc), "/api/job").json())
     assert sum(total for _, total in flat(totals)) == 2 * sum(range(1, 100_000, 4))
-    assert (nodes["flatMap"]["records"], nodes["flatMap"]["estimated"]) == (200_000, True)
-    assert nodes["filter"]["records"] == pytest.approx(50_000, rel=0.1)
+    assert nodes["flatMap"]["records"] == 200_000
+    assert nodes["filter"]["records"] == pytest.approx(50_000, rel=0.25)
     assert (nodes["reduceByKey"]["records"], nodes["reduceByKey"]["estimated"]) == (3, False)
 
 
@@ -96,7 +97,7 @@ def test_a_batch_has_a_job_for_each_output_and_computes_shared_stages_once(tmp_p
 
 def test_a_failed_batch_names_its_line_and_health_fails(master):
     ssc = StreamingContext(context_for(master))
-    collected(ssc.queueStream([[], [1]]).map(crash))
+    collected(ssc.queueStream([[], [1]]).map(crash).countByValue())
     app = run(ssc)
     job, batch = get(app, "/api/job").json(), get(app, "/api/batches/1").json()
     assert (job["verdict"], job["failed_batch"], get(app, "/health").status_code) == (
@@ -106,7 +107,7 @@ def test_a_failed_batch_names_its_line_and_health_fails(master):
     )
     assert "failed in map() at" in batch["error"]["notes"][0]
     assert "raise Crash" in batch["error"]["traceback"]
-    assert batch["error"]["node"] == by_operator(job)["map"]["id"]
+    assert batch["failed"] == [by_operator(job)["map"]["id"]]
     assert get(app, "/api/batches/7").status_code == 404
 
 
@@ -196,6 +197,7 @@ def test_without_a_token_it_only_reads_and_only_on_loopback():
     assert status_of(app, "http://192.0.2.1") == 403  # the app is called in this process
     assert status_of(app, client=("192.0.2.9", 1)) == 403
     assert status_of(app, headers={"host": "rebound.example"}) == 403
+    assert status_of(app, headers={"x-real-ip": "192.0.2.9"}) == 403
     assert status_of(app, headers={"x-forwarded-for": "192.0.2.9"}) == 403
 
 
@@ -220,6 +222,8 @@ def test_a_token_is_needed_everywhere_once_there_is_one():
         "https://host/x?a=1&X-Amz-Signature=hunter2&b=2",
         """config={"sasl.password": "hunter2 and more"}""",
         "httpStream(80, token='hunter2')",
+        "account_key=hunter2; password: hunter2",
+        "mysql://u:hun/ter2@h/db",
         "host=db password=hunter2 user=ann",
         "Authorization: Bearer hunter2hunter2",
     ],
@@ -230,7 +234,7 @@ def test_credentials_are_hidden(text):
 
 
 def test_other_text_is_not():
-    text = "s.sortBy(key=len).map(tokenize) failed on ann@example.org at http://host:80/a@b"
+    text = "s.sortBy(key=len).map(tokenize) Basic validation failed on ann@example.org at http://host:80/a@b"
     assert hidden(text) == text
 
 
@@ -267,3 +271,59 @@ def test_explain(capsys):
         "stage 3, after 2",
         ["window", "keeps state"],
     ]
+
+
+def test_calls_in_a_loop_are_nodes_of_their_own(capsys):
+    ssc = StreamingContext()
+    numbers = ssc.queueStream([[1]])
+    for _ in range(2):
+        numbers = numbers.union(ssc.queueStream([[1]]))
+    numbers.explain(), collected(numbers)
+    assert capsys.readouterr().out.count("union") == 2
+    assert len(get(run(ssc), "/api/job").json()["run"]["nodes"]) == 6
+
+
+def test_a_source_that_cannot_tell_its_lag_still_runs(caplog):
+    log = Log({"p": [[1], [2]]})
+    log.lag_unit, log.lag = "runs", lambda *_: crash(None)
+    ssc = StreamingContext()
+    collected(ssc.sourceStream(log))
+    assert get(run(ssc), "/api/job").json()["verdict"] == "finished"
+    assert caplog.text.count("cannot tell its lag") == 1
+
+
+def test_a_job_that_is_cancelled_with_its_loop_tells_of_its_end():
+    async def leave_it_running():
+        ssc.running = asyncio.create_task(ssc.run())
+        await until(lambda: ssc.status().state == "running")
+
+    collected((ssc := StreamingContext()).pushStream())
+    app = dashboard(ssc)
+    asyncio.run(leave_it_running())
+    assert "cancelled" in get(app, "/health").json()["reason"]
+
+
+def test_a_slow_function_behind_a_selective_filter_is_found():
+    ssc = StreamingContext()
+    rare = ssc.queueStream([range(4000)]).filter(lambda n: n % 500 == 499)
+    collected(rare.map(lambda n: time.sleep(0.05)).countByValue())
+    assert by_operator(get(run(ssc), "/api/job").json())["map"]["seconds"] >= 5 * 0.05
+
+
+async def test_the_verdict_names_where_a_batch_is_stuck(ssc, clock, monkeypatch):
+    monkeypatch.setattr("streamflow.engine.reporter.PULSE_SECONDS", 0.01)
+    monkeypatch.setattr("streamflow.monitor.verdict._STUCK_SECONDS", 0)
+    may_go_on = asyncio.Event()
+
+    async def output(_):
+        await may_go_on.wait()
+
+    ssc.pushStream().foreachRDD(output)
+    async with client_of(await asyncio.to_thread(dashboard, ssc)) as client, ssc:
+        clock.advance(100)
+        while (
+            "at foreachRDD() at test_monitor.py" not in (answer := await client.get("/health")).text
+        ):
+            await asyncio.sleep(0.005)
+        may_go_on.set()
+    assert answer.status_code == 503

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection
 from contextlib import AsyncExitStack
@@ -11,20 +12,31 @@ from typing import Any
 from streamflow.checkpoint import layout
 from streamflow.checkpoint.chains import Chain, NewBase, delta_name
 from streamflow.checkpoint.compactor import Compaction, Compactor
+from streamflow.checkpoint.directory import DirectoryStore
+from streamflow.checkpoint.remote import RemoteStore
 from streamflow.checkpoint.store import Store
 from streamflow.compute.deposits import Blob, Deposit
 from streamflow.compute.graph import Graph
 from streamflow.compute.restoring import Saved
 from streamflow.compute.snapshots import Snapshot
-from streamflow.core import codec
+from streamflow.core import arguments, codec
 from streamflow.core.crew import Crew
 from streamflow.core.errors import CheckpointInUseError
 from streamflow.core.lanes import Lane
+from streamflow.core.places import Options, is_url
 from streamflow.engine.journal import Arrival, BatchPlan, Progress, Recovered
+from streamflow.operators.reading import PathName
 
 log = logging.getLogger("streamflow")
 
 _LOCK_POLL_SECONDS = 0.05
+
+
+def store_at(where: PathName | Store, options: Options = None) -> Store:
+    if isinstance(where, str | os.PathLike):
+        return RemoteStore(os.fspath(where), options) if is_url(where) else DirectoryStore(where)
+    arguments.connector("a checkpoint that is not a path", where, Store, "")
+    return where
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,7 +1,7 @@
 """What each step of a task costs and gives. Timing every call would double the cost of cheap ones.
 
-So the first records are timed, and after those a few in every few thousand, which stand for the
-rest. All are timed for as long as they are slow.
+So the first records are timed, and after those as many as a hundredth of the time pays for. They
+stand for the rest.
 """
 
 import os
@@ -12,6 +12,7 @@ from contextvars import ContextVar
 from functools import cache
 from itertools import chain, compress, islice, repeat
 from operator import length_hint
+from random import Random
 from time import perf_counter as now
 from typing import Any, NamedTuple, TypeVar
 
@@ -21,9 +22,10 @@ from streamflow.core.blame import Function
 
 R = TypeVar("R")
 
-_FIRST, _FEW = 256, 16
-_SKIPPED = 4093  # a prime, to miss no regular pattern
-_SLOW_SECONDS = 30e-6  # a record
+_FIRST, _FEW = 256, 64
+_TIMING_SECONDS, _BUDGET = 0.25e-6, 0.01  # what timing one call costs; and of all the time
+
+_random = Random()  # not the module's own, which a user may have seeded
 
 
 class Tally:
@@ -32,6 +34,7 @@ class Tally:
     def __init__(self, node: int, sign: int = 1) -> None:
         self.node, self.sign = node, sign
         self.seconds = self.records = self.fresh_seconds = self.fresh_records = 0.0
+        self.calls = 0
         self.is_exact = True
         if (tallies := _tallies.get()) is not None:
             tallies.append(self)
@@ -80,15 +83,20 @@ def runs(records: Iterable[Any], tallies: list[Tally]) -> Iterator[tuple[bool, I
     """`records` in runs, each to be used up in turn, and whether it is to be timed."""
     ticks = repeat(True, sys.maxsize)
     counted = compress(records, ticks)  # counts them at no cost in Python
+    began, timed = now(), 0
     for size in chain([_FIRST], repeat(_FEW)):
-        left = length_hint(ticks)
+        before = sys.maxsize - length_hint(ticks)
         yield True, islice(counted, size)
-        if left - length_hint(ticks) < size:
+        if (seen := sys.maxsize - length_hint(ticks)) < before + size:
             return
-        if size == _FEW and sum(t.fresh_seconds for t in tallies) < size * _SLOW_SECONDS:
-            yield False, islice(counted, _SKIPPED)
+        timed += size
+        cost = _TIMING_SECONDS * sum(tally.calls for tally in tallies) / timed
+        one_in = cost / (_BUDGET * (now() - began + 1e-9) / seen)
+        if size == _FEW and one_in > 1:  # no more than have been seen, since those may mislead
+            skipped = min(size * (one_in - 1), seen) * _random.uniform(0.5, 1.5)
+            yield False, islice(counted, int(skipped))
         for tally in tallies:
-            tally.settle((left - length_hint(ticks)) / size)
+            tally.settle((sys.maxsize - length_hint(ticks) - before) / size)
 
 
 def timed_step(step: Step, tallies: list[Tally]) -> Step:
@@ -102,6 +110,7 @@ def timed_step(step: Step, tallies: list[Tally]) -> Step:
         began = now()
         result = call(record)
         tally.fresh_seconds += now() - began - overhead
+        tally.calls += 1
         if kind not in ("flatMap", "flatMapValues"):
             result = bool(result) if kind == "filter" else result
             tally.fresh_records += result if kind == "filter" else 1
@@ -126,6 +135,7 @@ def _timed_items(items: Iterator[Any], tally: Tally) -> Iterator[Any]:
     for item in items:
         tally.fresh_seconds += now() - began - overhead
         tally.fresh_records += 1
+        tally.calls += 1
         yield item
         began = now()
     tally.fresh_seconds += now() - began - overhead

@@ -102,10 +102,7 @@ class _Node:
     order: int = field(default_factory=lambda: next(_written), init=False)
     level: StorageLevel = field(default=StorageLevel.NONE, init=False)
     aspects: dict[Aspect, "AspectOf"] = field(default_factory=dict, init=False)
-    call: Call = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.call = Call.here(parent.call for parent in self.parents)
+    call: Call = field(default_factory=Call.here, init=False)
 
 
 @dataclass(eq=False)

@@ -54,11 +54,11 @@ class Trace:
         self.counts: dict[int, Count] = {}  # of what each node gave
         self.stages: list[Stage] = []
         self.account: Account = "engine"
-        self.began = self._since = now()
+        self.began = self.since = now()
 
     def turn_to(self, account: Account) -> None:
-        since, self._since = self._since, now()
-        self.seconds[self.account] += self._since - since
+        since, self.since = self.since, now()
+        self.seconds[self.account] += self.since - since
         self.account = account
 
     def add_stage(self, began: float, reports: Sequence[TaskReport]) -> None:
@@ -138,6 +138,5 @@ def marked(pipes: list[Pipe], node: int | None) -> list[Pipe]:
 def count(node: int | None, pipes: list[Pipe]) -> None:
     """Note what a node gave, if that is there already."""
     if node is not None and (trace := current.get()):
-        steps = [step for pipe in pipes for step in pipe.steps]
-        if all(isinstance(step, Merge) for step in steps):
-            trace.counts[node] = Count(sum(count_records(p.blocks) for p in pipes), not steps)
+        if not any(pipe.steps for pipe in pipes):
+            trace.counts[node] = Count(sum(count_records(pipe.blocks) for pipe in pipes), True)

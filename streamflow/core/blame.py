@@ -24,9 +24,14 @@ def users_frame() -> FrameType:
     """The innermost frame that is not of this package."""
     frame = inspect.currentframe()
     assert frame is not None
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("streamflow."):
+    while frame.f_back and _is_ours(frame.f_globals.get("__name__", "")):
         frame = frame.f_back
     return frame
+
+
+def _is_ours(module: str) -> bool:
+    is_program = module in ("streamflow.demo", "streamflow.testing")  # they call as users do
+    return (module.startswith("streamflow.") and not is_program) or module == "functools"
 
 
 @dataclass(frozen=True, slots=True)

@@ -22,11 +22,13 @@ from streamflow.dstream.batchwise import Batchwise
 from streamflow.dstream.fallible import Fallible
 from streamflow.dstream.frames import ConvertedFrames, to_frames
 from streamflow.dstream.outputs import Outputs
-from streamflow.dstream.watermarks import IDLE_TIMEOUT, MAX_JUMP, Watermarked
 from streamflow.operators import keyed, records
-from streamflow.operators.event_time.join import IntervalJoin
-from streamflow.operators.event_time.shapes import Session, Sliding, duration
-from streamflow.operators.event_time.windows import Readers
+from streamflow.operators.event_time.shapes import (
+    IDLE_TIMEOUT,
+    MAX_JUMP,
+    Session,
+    Sliding,
+)
 from streamflow.operators.mapped_state import MapWithState, State
 from streamflow.operators.sliding import SlidingWindow
 from streamflow.operators.updated_state import UpdateState
@@ -177,18 +179,10 @@ class DStream(Batchwise[T_co], Fallible[T_co], Outputs[T_co]):
         `value` picks what is aggregated; by default that is the record.
         """
         from streamflow.dstream.event_time import EventTimeWindows
+        from streamflow.dstream.watermarks import Watermarking
 
-        if not isinstance(window, Sliding | Session):
-            raise TypeError(f"window must be a Tumbling, a Sliding or a Session, not {window!r}")
-        read = partial(user_function, "eventTimeWindow")
-        others = (None if f is None else read(f, "record") for f in (key, value))
-        readers = Readers(read(time, "record"), *others)
-        to, options = (
-            self._context._partitioning(numPartitions),
-            (idleTimeout, maxJump, byPartition),
-        )
-        nodes = Watermarked(readers.time.site, [self], to, name, maxLateness, *options)
-        return EventTimeWindows(nodes, window, readers)
+        options = Watermarking(maxLateness, idleTimeout, maxJump, byPartition, numPartitions, name)
+        return EventTimeWindows(self, window, (time, key, value), options)
 
     def intervalJoin(
         self: DStream[tuple[K, V]],
@@ -211,22 +205,11 @@ class DStream(Batchwise[T_co], Fallible[T_co], Outputs[T_co]):
         They may be up to `before` earlier and up to `after` later. With `how="left"`, a record
         that has found none by the time that is certain is paired with `None`.
         """
-        from streamflow.dstream.event_time import JoinedDStream
+        from streamflow.dstream.event_time import interval_join
+        from streamflow.dstream.watermarks import Watermarking
 
-        if how not in ("inner", "left"):
-            raise ValueError(f"how must be 'inner' or 'left', not {how!r}")
-        left = user_function("intervalJoin", time, "pair")
-        right = left if otherTime is None else user_function("intervalJoin", otherTime, "pair")
-        back, forth = duration("before", before, -math.inf), duration("after", after, -math.inf)
-        if back + forth < 0:
-            raise ValueError(f"no time lies between before={before!r} and after={after!r}")
-        to, options = (
-            self._context._partitioning(numPartitions),
-            (idleTimeout, maxJump, byPartition),
-        )
-        nodes = Watermarked(left.site, [self, other], to, name, maxLateness, *options)
-        node = nodes.add(IntervalJoin(left.site, (left, right), back, forth, how == "left"), "")
-        return JoinedDStream(self._ssc, aspect_of(node, "emitted"))
+        options = Watermarking(maxLateness, idleTimeout, maxJump, byPartition, numPartitions, name)
+        return interval_join((self, other), (time, otherTime), before, after, how, options)
 
     # State
 

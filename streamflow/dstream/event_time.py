@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+import math
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any, Generic, TypeVar
 
 from streamflow.compute.streams import aspect_of
+from streamflow.core.arguments import Duration
 from streamflow.core.blame import UserFunction, user_function
 from streamflow.core.values import copy_value
 from streamflow.dstream.classes import DStream
-from streamflow.dstream.watermarks import Watermarked
+from streamflow.dstream.watermarks import Watermarked, Watermarking
 from streamflow.operators.event_time.aggregators import Aggregator, Collect, Count, Fold
+from streamflow.operators.event_time.join import IntervalJoin
 from streamflow.operators.event_time.panes import PanedWindows
 from streamflow.operators.event_time.sessions import SessionWindows
-from streamflow.operators.event_time.shapes import Session, Sliding, Window
+from streamflow.operators.event_time.shapes import Session, Sliding, Window, duration
 from streamflow.operators.event_time.windows import Readers
 from streamflow.operators.keyed import from_zero
 
@@ -27,8 +30,20 @@ U = TypeVar("U")
 class EventTimeWindows(Generic[T, K, V]):
     """Each method gives a stream of `((key, Window), value)`, with each window once."""
 
-    def __init__(self, nodes: Watermarked, shape: Sliding | Session, readers: Readers) -> None:
-        self._nodes, self._shape, self._readers = nodes, shape, readers
+    def __init__(
+        self,
+        stream: DStream[T],
+        shape: Sliding | Session,
+        functions: Sequence[Any],
+        options: Watermarking,
+    ) -> None:
+        if not isinstance(shape, Sliding | Session):
+            raise TypeError(f"window must be a Tumbling, a Sliding or a Session, not {shape!r}")
+        time, *others = functions
+        read = partial(user_function, "eventTimeWindow")
+        key, value = (None if f is None else read(f, "record") for f in others)
+        self._shape, self._readers = shape, Readers(read(time, "record"), key, value)
+        self._nodes = Watermarked(self._readers.time.site, [stream], options)
         self._nodes.stand_by(*self._logic(Count()))
 
     def count(self) -> WindowedDStream[T, K, int]:
@@ -85,3 +100,23 @@ class JoinedDStream(DStream[T]):
     def late(self) -> DStream[tuple[str, Any]]:
         """`("left", record)` or `("right", record)`, for each that came behind the watermark."""
         return self._aspect("failures")
+
+
+def interval_join(
+    sides: Sequence[DStream[Any]],
+    times: Sequence[Any],
+    before: Duration,
+    after: Duration,
+    how: str,
+    options: Watermarking,
+) -> JoinedDStream[Any]:
+    if how not in ("inner", "left"):
+        raise ValueError(f"how must be 'inner' or 'left', not {how!r}")
+    left = user_function("intervalJoin", times[0], "pair")
+    right = left if times[1] is None else user_function("intervalJoin", times[1], "pair")
+    back, forth = duration("before", before, -math.inf), duration("after", after, -math.inf)
+    if back + forth < 0:
+        raise ValueError(f"no time lies between before={before!r} and after={after!r}")
+    nodes = Watermarked(left.site, sides, options)
+    node = nodes.add(IntervalJoin(left.site, (left, right), back, forth, how == "left"), "")
+    return JoinedDStream(nodes.ssc, aspect_of(node, "emitted"))

@@ -5,13 +5,12 @@ Underneath is a DStream with one `Frame` in each batch. Polars is imported by th
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine, Mapping, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine, Sequence
 from datetime import datetime
 from functools import cached_property, partial
 from operator import methodcaller
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
-from streamflow.compute.partitioners import Partitioner
 from streamflow.compute.plan import Transformation
 from streamflow.compute.streams import Aspect, Fork, Stream, aspect_of
 from streamflow.core import arguments, extras
@@ -21,11 +20,9 @@ from streamflow.core.errors import SchemaError
 from streamflow.core.failures import Failure
 from streamflow.core.places import Options
 from streamflow.dstream.base import require_one_slide
-from streamflow.dstream.watermarks import IDLE_TIMEOUT, MAX_JUMP, Watermarked
 from streamflow.engine.contracts import Sink
 from streamflow.operators import records, saving
-from streamflow.operators.event_time.operator import Logic
-from streamflow.operators.event_time.shapes import Sliding
+from streamflow.operators.event_time.shapes import IDLE_TIMEOUT, MAX_JUMP, Sliding
 from streamflow.operators.reading import PathName
 from streamflow.rdd import RDD, Batch
 from streamflow.sinks.callbacks import Callback
@@ -37,6 +34,7 @@ if TYPE_CHECKING:
     import polars as pl
 
     from streamflow.dstream.classes import DStream
+    from streamflow.dstream.frame_windows import EventTimeFrames
     from streamflow.dstream.outputs import SqlOutput
     from streamflow.frames.aggregation import Aggregation
     from streamflow.frames.frame import Frame
@@ -127,12 +125,11 @@ class FrameStream:
         name: str | None = None,
     ) -> EventTimeFrames:
         """Group rows by the windows that the column `time` lies in, as on a DStream."""
-        if not isinstance(window, Sliding):
-            raise TypeError(f"frames have Tumbling and Sliding windows, but not {window!r}")
-        arguments.instance("time", time, str, "; it names a column")
-        site, options = Site.of_caller("eventTimeWindow"), (idleTimeout, maxJump, byPartition)
-        nodes = Watermarked(site, [self._frames], Partitioner(1), name, maxLateness, *options)
-        return EventTimeFrames(nodes, window, time)
+        from streamflow.dstream.frame_windows import EventTimeFrames
+        from streamflow.dstream.watermarks import Watermarking
+
+        options = Watermarking(maxLateness, idleTimeout, maxJump, byPartition, 1, name)
+        return EventTimeFrames(self._frames, window, time, options)
 
     def toRecords(self) -> DStream[dict[str, Any]]:
         """A dict for each row."""
@@ -242,42 +239,6 @@ class Aggregates(FrameStream):
         """Each key's named columns as of the last commit, for request handlers. It is an output."""
         stream = self._computed._stream
         return view_for(self._frames._program, FrameMirror, stream, stream)
-
-
-class EventTimeFrames:
-    def __init__(self, nodes: Watermarked, shape: Sliding, column: str) -> None:
-        self._nodes, self._shape, self._column = nodes, shape, column
-        nodes.stand_by(*self._logic(None, {"count": ("*", "count")}))
-
-    def aggregate(self, by: By = None, **aggregates: tuple[str, str]) -> WindowedFrames:
-        """Each window once: `window_start`, `window_end`, the keys, and the named columns."""
-        node = self._nodes.add(*self._logic(by, aggregates))
-        return WindowedFrames(self._nodes.ssc._dstream(aspect_of(node, "emitted")))
-
-    def late(self) -> FrameStream:
-        """The rows that came after a window of theirs had been given."""
-        return FrameStream(self._nodes.late())
-
-    def _logic(self, by: By, aggregates: Mapping[str, Any]) -> tuple[Logic, str]:
-        from streamflow.frames.aggregation import Aggregation, check_names
-        from streamflow.frames.event_time import END, START, FrameWindows
-
-        how = Aggregation.of(by, aggregates)
-        check_names([self._column])
-        if taken := {START, END} & {*how.by, *aggregates}:
-            raise ValueError(f"{min(taken)} is the window's own column; rename yours")
-        logic = FrameWindows(self._nodes.site, self._shape, self._column, how)
-        return logic, f"{self._shape!r} of frames by {sorted(how.by)}"
-
-
-class WindowedFrames(FrameStream):
-    def changes(self) -> FrameStream:
-        """Early results: each window and key that the batch has added to, as it is so far."""
-        return FrameStream(self._frames._aspect("changes"))
-
-    def late(self) -> FrameStream:
-        """The rows that came after a window of theirs had been given."""
-        return FrameStream(self._frames._aspect("failures"))
 
 
 class _Window(FrameStream):

@@ -15,7 +15,6 @@ from streamflow.dstream.classes import DStream
 from streamflow.engine.contracts import Source
 from streamflow.engine.intake import Intake
 from streamflow.engine.job import Job
-from streamflow.receivers.http import HttpApp, HttpServer
 from streamflow.receivers.sockets import SocketServer
 
 if TYPE_CHECKING:
@@ -93,6 +92,8 @@ class PushStream(SourceStream[T]):
 class HttpStream(PushStream[Any]):
     def __init__(self, ssc: StreamingContext, stream: Input) -> None:
         super().__init__(ssc, stream)
+        from streamflow.receivers.http import HttpApp, HttpServer
+
         assert isinstance(self._connector, HttpServer)
         self._server = self._connector
         self.app = self._server.app = HttpApp(self.sendAll, self._server.admission)

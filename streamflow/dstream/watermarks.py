@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from streamflow.compute.partitioners import Partitioning
 from streamflow.compute.streams import Stateful, ancestry, aspect_of, sources_of
 from streamflow.core import arguments
 from streamflow.core.arguments import Duration
@@ -19,23 +18,22 @@ from streamflow.operators.event_time.watermark import Policy
 if TYPE_CHECKING:
     from streamflow.dstream.classes import DStream
 
-IDLE_TIMEOUT, MAX_JUMP = 60, 3600
+
+class Watermarking(NamedTuple):
+    lateness: Duration
+    idle: Duration
+    jump: Duration
+    by_partition: bool
+    partition_count: int | None
+    name: str | None
 
 
 class Watermarked:
     """The nodes of one call: one for each aggregation that is asked of it."""
 
-    def __init__(
-        self,
-        site: Site,
-        sides: Sequence[Base[Any]],
-        to: Partitioning,
-        name: str | None,
-        lateness: Duration,
-        idle: Duration,
-        jump: Duration,
-        by_partition: bool,
-    ) -> None:
+    def __init__(self, site: Site, sides: Sequence[Base[Any]], options: Watermarking) -> None:
+        lateness, idle, jump, by_partition, partition_count, name = options
+        to = sides[0]._context._partitioning(partition_count)
         self.site, self.ssc = site, sides[0]._ssc
         require_one_slide(site.operator, self.ssc, sides)
         arguments.instance("byPartition", by_partition, bool)

@@ -4,7 +4,7 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
-import anyio.from_thread
+import anyio
 
 from streamflow.compute.scheduler import Scheduler
 from streamflow.compute.shelved import Shelved
@@ -87,8 +87,10 @@ class _Station:
     """A worker's event loop, which runs between batches too, with the resource open on it."""
 
     def __init__(self, opener: UserFunction, workers: int) -> None:
+        from anyio.from_thread import start_blocking_portal
+
         with ExitStack() as resources:
-            self._portal = resources.enter_context(anyio.from_thread.start_blocking_portal())
+            self._portal = resources.enter_context(start_blocking_portal())
             opened = self._portal.wrap_async_context_manager(opener.call(workers))
             self._answerer: Answerer = resources.enter_context(opened)
             self._resources = resources.pop_all()

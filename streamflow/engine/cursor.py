@@ -123,9 +123,13 @@ class Cursor:
         source, position, unread = self._source, self.position, self._unread.copy()
         if not source.lag_unit:
             return None
-        return Lag(
-            sum(source.lag(position.get(n), end) for n, end in unread.items()), source.lag_unit
-        )
+        try:
+            amount = sum(source.lag(position.get(name), end) for name, end in unread.items())
+            return Lag(int(amount), str(source.lag_unit))
+        except Exception as error:  # being watched must not fail a job
+            log.warning("%s cannot tell its lag, which is left out: %r", self._id, error)
+            source.lag_unit = ""
+            return None
 
     def position_after(self, cut: Cut) -> dict[str, Any]:
         position = {**self.position, **cut.end}

@@ -134,6 +134,8 @@ class Cycle:
                     load = seconds / self.program.interval
                     self.scaler.observe(load, self.workforce.executor.size)
             self.program.changed.notify()
+        else:
+            self.reporter.drop_batch()
 
     async def _cut(self, source: str, horizon: float | None, live_tick: int | None) -> Cut:
         if horizon is None:

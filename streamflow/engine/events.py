@@ -35,22 +35,22 @@ class BatchInfo:
     outputs: tuple[OutputInfo, ...] = ()
 
 
-@dataclass
+@dataclass(eq=False)
 class Event:
     at: float = field(default=0.0, init=False)  # on the job's clock, as all times here are
 
 
-@dataclass
+@dataclass(eq=False)
 class StreamingStarted(Event):
     job_id: str
 
 
-@dataclass
+@dataclass(eq=False)
 class StreamingStopped(Event):
     error: BaseException | None
 
 
-@dataclass
+@dataclass(eq=False)
 class ReceiverEvent(Event):
     source: str
 
@@ -61,12 +61,12 @@ class ReceiverStarted(ReceiverEvent): ...
 class ReceiverStopped(ReceiverEvent): ...
 
 
-@dataclass
+@dataclass(eq=False)
 class ReceiverError(ReceiverEvent):
     error: BaseException
 
 
-@dataclass
+@dataclass(eq=False)
 class BatchEvent(Event):
     batch: BatchInfo
 
@@ -77,32 +77,32 @@ class BatchSubmitted(BatchEvent): ...
 class BatchStarted(BatchEvent): ...
 
 
-@dataclass
+@dataclass(eq=False)
 class BatchCompleted(BatchEvent):
     report: BatchReport | None  # if the job is watched
 
 
-@dataclass
+@dataclass(eq=False)
 class BatchFailed(BatchEvent):
     report: BatchReport | None
     error: BaseException
 
 
-@dataclass
+@dataclass(eq=False)
 class JobDescribed(Event):
     """Before a watched job starts, and whenever it has gained an output."""
 
     outline: Outline
 
 
-@dataclass
+@dataclass(eq=False)
 class Pulse(Event):
     """Of a watched job: at its start and end, and every few seconds in which no batch ends."""
 
     gauges: Gauges
 
 
-@dataclass
+@dataclass(eq=False)
 class OutputEvent(Event):
     batch: BatchInfo
     output: OutputInfo

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,12 +12,12 @@ from weakref import WeakSet
 
 import anyio
 
-from streamflow.core.crew import Crew, guarded, run_unless
+from streamflow.core.crew import Crew, Work, guarded, run_unless
 from streamflow.core.errors import DrainTimeoutError, NotRunningError, StreamingError
 from streamflow.engine.assembly import Assembly
 from streamflow.engine.cycle import Cycle
 from streamflow.engine.errands import Errands
-from streamflow.engine.events import Bus, StreamingStarted, StreamingStopped
+from streamflow.engine.events import Bus, StreamingStarted
 from streamflow.engine.inbox import Inbox
 from streamflow.engine.intake import Intake
 from streamflow.engine.program import Mode, Program
@@ -148,22 +149,25 @@ class Job:
         try:
             async with self._event_log, self.bus.lane, Crew(self._fail) as crew:
                 crew.spawn(self._enforce_drain_deadline)
-                await run_unless(self._work, self._note_error, self._changed, lambda: self._aborted)
-                self.reporter.pulse()
-                self.bus.emit(StreamingStopped(self.error))
-                await run_unless(
-                    self.bus.caught_up, self._fail, self._changed, lambda: self._aborted
-                )
-                with anyio.move_on_after(_LAST_EVENTS_SECONDS):  # they tell why it was aborted
-                    await self.bus.caught_up()
-        except asyncio.CancelledError:
-            self._note_error(StreamingError("the job's task was cancelled"))
-            raise
+                try:
+                    await self._unless_aborted(self._work, self._note_error)
+                except asyncio.CancelledError:
+                    self._note_error(StreamingError("the job's task was cancelled"))
+                    self.abort()
+                    raise
+                finally:
+                    self.reporter.stop()
+                    await self._unless_aborted(self.bus.caught_up, self._fail)
+                    with anyio.move_on_after(_LAST_EVENTS_SECONDS):  # they tell why it was aborted
+                        await self.bus.caught_up()
         finally:
             self._report()
             self.ended = True
             self._changed.notify()
             self.program.published.notify()
+
+    async def _unless_aborted(self, work: Work, on_error: Callable[[BaseException], None]) -> None:
+        await run_unless(work, on_error, self._changed, lambda: self._aborted)
 
     async def _work(self) -> None:
         # The error is noted before the clean-up, so that none from there takes its place.

@@ -35,8 +35,8 @@ class Output:
     name: str
     stream: Stream
     sink: Sink[Any]
+    call: Call
     recalls: Stream | None = None  # whose last batch the sink is given at the start
-    call: Call = field(default_factory=Call.here)
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,11 +106,10 @@ class Program:
 
     def watch(self, listener: Listener) -> None:
         """Add a listener that gets reports too. It may join a job that has started."""
-        if self.job:
-            for event in self.job.reporter.so_far():
-                listener(event)
         self.is_watched = True
         self.listeners.append(listener)
+        for event in self.job.reporter.so_far() if self.job else ():
+            listener(event)
         self.changed.notify()
 
     def require_idle(self, what: str) -> None:
@@ -142,14 +141,14 @@ class Program:
         recalls: Stream | None = None,
     ) -> None:
         self.require_idle(f"{kind}()")
-        _append(self.outputs, kind, Output(name or "", stream, sink, recalls))
+        _append(self.outputs, kind, Output(name or "", stream, sink, _call(kind), recalls))
 
     def add_late_output(
         self, kind: str, stream: Stream, sink: Sink[Any], recalls: Stream | None = None
     ) -> None:
         """To the active job alone."""
         assert self.active_job
-        _append(self.active_job.outputs, kind, Output("", stream, sink, recalls))
+        _append(self.active_job.outputs, kind, Output("", stream, sink, _call(kind), recalls))
         self.changed.notify()
 
     def find_sink(self, stream: Stream, kind: type[S]) -> S | None:
@@ -158,12 +157,15 @@ class Program:
         return next(found, None)
 
 
+def _call(kind: str) -> Call:
+    return Call.here(kind.partition("(")[0])
+
+
 def _append(outputs: list[Output], kind: str, output: Output) -> None:
     taken = [other.name for other in outputs]
     if output.name in taken:
         raise ValueError(f"two outputs are named {output.name!r}; give each a name of its own")
-    call = Call.here([output.stream.call], kind.partition("(")[0])
-    outputs.append(replace(output, name=output.name or _numbered(kind, taken), call=call))
+    outputs.append(replace(output, name=output.name or _numbered(kind, taken)))
 
 
 def _numbered(kind: str, taken: list[str]) -> str:

@@ -33,6 +33,8 @@ class Reporter:
         self._job, self._feeds, self._journal = job, feeds, journal
         self._program = job.program
         self._id, self._began = uuid.uuid4().hex, job.program.clock.now()
+        self._has_stopped = False
+        self._trace: tracing.Trace | None = None
         self._described = -1  # outputs
         self._held: dict[str, int] = {}
         self._last_sized = self._last_report = -PULSE_SECONDS
@@ -42,7 +44,7 @@ class Reporter:
     def so_far(self) -> list[events.Event]:
         """For a listener that comes late."""
         told = [events.JobDescribed(self._outline()), events.Pulse(self._gauges())]
-        told += [events.StreamingStopped(self._job.error)] * self._job.ended
+        told += [events.StreamingStopped(self._job.error)] * self._has_stopped
         for event in told:
             event.at = self._program.clock.now()
         return told
@@ -51,6 +53,11 @@ class Reporter:
         if self._program.is_watched:
             self._describe()
             self._job.bus.emit(events.Pulse(self._gauges()))
+
+    def stop(self) -> None:
+        self._has_stopped = True
+        self.pulse()
+        self._job.bus.emit(events.StreamingStopped(self._job.error))
 
     async def keep_pulsing(self) -> None:
         await self._program.changed.until(lambda: self._program.is_watched)
@@ -64,7 +71,8 @@ class Reporter:
         self._delay = delay
         if self._program.is_watched:
             self._describe()
-            tracing.current.set(tracing.Trace())
+            self._trace = tracing.Trace()
+            tracing.current.set(self._trace)
 
     def note_cuts(self, cuts: Mapping[str, Cut], horizons: Mapping[str, float | None]) -> None:
         if tracing.current.get():
@@ -84,12 +92,16 @@ class Reporter:
     def end_batch(self) -> BatchReport | None:
         if (trace := tracing.current.get()) is None:
             return None
-        tracing.current.set(None)
+        self.drop_batch()
         self._last_report, last = time.monotonic(), trace.account
         trace.turn_to("engine")
         # Copies, since a task that the batch began may go on adding to the trace.
         seconds, counts, stages = trace.seconds.copy(), trace.counts.copy(), trace.stages.copy()
         return BatchReport(seconds, self._delay, counts, stages, self._inputs, last, self._gauges())
+
+    def drop_batch(self) -> None:
+        self._trace = None
+        tracing.current.set(None)
 
     def _describe(self) -> None:
         if self._described != len(self._job.outputs):
@@ -112,7 +124,8 @@ class Reporter:
     def _gauges(self) -> Gauges:
         lags = {id_: lag for id_, feed in self._feeds.copy().items() if (lag := feed.lag())}
         waits = self._job.governor.waits_for_consumer
-        return Gauges(self._job.status(), lags, self._held, self._journal.sizes(), waits)
+        running = (t.account, time.perf_counter() - t.since) if (t := self._trace) else None
+        return Gauges(self._job.status(), lags, self._held, self._journal.sizes(), waits, running)
 
 
 def nodes_of(outputs: list[Output]) -> list[Node]:

@@ -1,6 +1,5 @@
 """What the events of a watched job carry."""
 
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from streamflow.compute.tracing import Account, Count, Stage
@@ -24,8 +23,7 @@ class Node(NamedTuple):
     counts_records: bool
 
 
-@dataclass(frozen=True, slots=True)
-class Outline:
+class Outline(NamedTuple):
     run_id: str
     began: float
     app_name: str | None
@@ -36,13 +34,13 @@ class Outline:
     origins: dict[str, str]  # by source
 
 
-@dataclass(frozen=True, slots=True)
-class Gauges:
+class Gauges(NamedTuple):
     status: JobStatus
     lags: dict[str, Lag]
     held: dict[str, int]  # by operator, as of a few seconds ago at most
     saved_bytes: dict[str, int]  # by operator; none without a checkpoint
     waits_for_consumer: bool
+    running: tuple[Account, float] | None  # where a batch is just now, and for how many seconds
 
 
 class Taken(NamedTuple):
@@ -53,8 +51,7 @@ class Taken(NamedTuple):
     partitions: int  # that moved
 
 
-@dataclass(frozen=True, slots=True)
-class BatchReport:
+class BatchReport(NamedTuple):
     seconds: dict[Account, float]
     delay: float | None  # of a live job
     counts: dict[int, Count]

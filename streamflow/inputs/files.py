@@ -1,23 +1,14 @@
 """The methods of a StreamingContext that make streams of files."""
 
-import os
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, Literal
 
-from streamflow.core import arguments, extras
 from streamflow.core.arguments import Duration
 from streamflow.core.lines import MAX_LINE_BYTES
-from streamflow.core.places import Options, Remote, is_url
+from streamflow.core.places import Options
 from streamflow.dstream import SourceStream
 from streamflow.inputs.base import Base
-from streamflow.operators.reading import PathName, local_path
-from streamflow.receivers.files import DirectorySource, NewReader, Reading
-from streamflow.receivers.formats import FixedRecords, JsonLines, Lines, NewParser, Text
-from streamflow.receivers.logs import TailSource
-from streamflow.receivers.parquet import ParquetReader
-from streamflow.receivers.readers import BytesReader
-from streamflow.receivers.tables import Csv, Dialect
+from streamflow.operators.reading import PathName
 
 
 class FileInputs(Base):
@@ -40,9 +31,11 @@ class FileInputs(Base):
 
         A last line without a line end is read once its file has not changed for `settleTime`.
         """
-        lines = _by_bytes(partial(Lines, _text(encoding, maxLineBytes)))
-        reading = _reading(lines, settleTime, newFilesOnly)
-        source = _directory(directory, storageOptions, pattern, reading, maxFilesPerBatch)
+        from streamflow.inputs import file_parts
+
+        lines = file_parts.lines(encoding, maxLineBytes)
+        reading = file_parts.reading(lines, settleTime, newFilesOnly)
+        source = file_parts.directory(directory, storageOptions, pattern, reading, maxFilesPerBatch)
         return self._source(SourceStream, "textFileStream", source, maxRate)
 
     def fileStream(
@@ -66,20 +59,12 @@ class FileInputs(Base):
 
         CSV has `skipLines` above its header, or with `columns` above its first row.
         """
-        text, dialect = _text(encoding, maxLineBytes), _dialect(delimiter, skipLines, columns)
-        readers: dict[str, NewReader] = {
-            "json": _by_bytes(partial(JsonLines, text)),
-            "csv": _by_bytes(partial(Csv, text, dialect)),
-            "parquet": ParquetReader,
-        }
-        if format not in readers:
-            raise ValueError(f"format must be 'json', 'csv' or 'parquet', not {format!r}")
-        if format != "csv" and dialect != Dialect(None, 0, None):
-            raise TypeError("delimiter, skipLines and columns are only for the format 'csv'")
-        if format == "parquet":
-            extras.require("parquet", "reading Parquet", "pyarrow")
-        reading = _reading(readers[format], settleTime, newFilesOnly, format == "parquet")
-        source = _directory(directory, storageOptions, pattern, reading, maxFilesPerBatch)
+        from streamflow.inputs import file_parts
+
+        dialect = file_parts.dialect(delimiter, skipLines, columns)
+        rows = file_parts.rows(format, encoding, maxLineBytes, dialect)
+        reading = file_parts.reading(rows, settleTime, newFilesOnly, format == "parquet")
+        source = file_parts.directory(directory, storageOptions, pattern, reading, maxFilesPerBatch)
         return self._source(SourceStream, "fileStream", source, maxRate)
 
     def binaryRecordsStream(
@@ -98,9 +83,11 @@ class FileInputs(Base):
 
         A file that ends inside a record, and has not changed for `settleTime`, is an error.
         """
-        records = _by_bytes(partial(FixedRecords, arguments.integer("recordLength", recordLength)))
-        reading = _reading(records, settleTime, newFilesOnly)
-        source = _directory(directory, storageOptions, pattern, reading, maxFilesPerBatch)
+        from streamflow.inputs import file_parts
+
+        records = file_parts.fixed_records(recordLength)
+        reading = file_parts.reading(records, settleTime, newFilesOnly)
+        source = file_parts.directory(directory, storageOptions, pattern, reading, maxFilesPerBatch)
         return self._source(SourceStream, "binaryRecordsStream", source, maxRate)
 
     def tailStream(
@@ -114,41 +101,8 @@ class FileInputs(Base):
         maxRate: float | None = None,
     ) -> SourceStream[str]:
         """The lines of the logs that match `glob`, through rotation and truncation."""
-        path = local_path(glob).absolute()
-        lines = _by_bytes(partial(Lines, _text(encoding, maxLineBytes)))
-        source = TailSource(path, _reading(lines, settleTime, newLinesOnly))
+        from streamflow.inputs import file_parts
+
+        lines = file_parts.lines(encoding, maxLineBytes)
+        source = file_parts.logs(glob, file_parts.reading(lines, settleTime, newLinesOnly))
         return self._source(SourceStream, "tailStream", source, maxRate)
-
-
-def _text(encoding: str, max_line_bytes: int) -> Text:
-    return Text(arguments.encoding(encoding), arguments.integer("maxLineBytes", max_line_bytes))
-
-
-def _dialect(delimiter: str | None, skip_lines: int, columns: Sequence[str] | None) -> Dialect:
-    if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
-        raise ValueError(f"delimiter must be one character, such as ';', not {delimiter!r}")
-    if columns is not None and (
-        isinstance(columns, str) or not 0 < len({*columns}) == len(columns)
-    ):
-        raise ValueError(f"columns must be a list of different names, not {columns!r}")
-    skipped = arguments.integer("skipLines", skip_lines, least=0)
-    return Dialect(delimiter, skipped, None if columns is None else tuple(columns))
-
-
-def _by_bytes(new_parser: NewParser) -> NewReader:
-    return partial(BytesReader, new_parser)
-
-
-def _reading(reader: NewReader, settle: Duration, new_only: bool, whole: bool = False) -> Reading:
-    return Reading(reader, arguments.seconds("settleTime", settle, least=0), new_only, whole)
-
-
-def _directory(
-    name: PathName, options: Options, pattern: str, reading: Reading, most: int | None
-) -> DirectorySource[Any]:
-    arguments.instance("pattern", pattern, str)
-    if "/" in pattern:
-        raise ValueError(f"pattern matches names inside the directory, not paths: {pattern!r}")
-    where = Remote(os.fspath(name), options) if is_url(name) else str(local_path(name).absolute())
-    most = None if most is None else arguments.integer("maxFilesPerBatch", most)
-    return DirectorySource(where, pattern, reading, most)

@@ -16,7 +16,6 @@ from streamflow.dstream import HttpStream, PushStream, ServerStream, SourceStrea
 from streamflow.engine.contracts import Receiver, Source
 from streamflow.inputs.files import FileInputs
 from streamflow.rdd import RDD
-from streamflow.receivers.http import Admission, HttpServer
 from streamflow.receivers.queues import IterableReceiver, ListSource, PushReceiver, QueueReceiver
 from streamflow.receivers.sockets import SocketClient, SocketServer
 
@@ -155,6 +154,8 @@ class Inputs(FileInputs):
 
         A request that finds no room within `timeout` is answered 503.
         """
+        from streamflow.receivers.http import Admission, HttpServer
+
         limits = Admission(
             token,
             arguments.integer("maxBodyBytes", maxBodyBytes),

@@ -1,5 +1,6 @@
 """Who may see the pages."""
 
+import re
 from urllib.parse import quote, unquote
 
 from starlette.datastructures import MutableHeaders
@@ -10,6 +11,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from streamflow.core import web
 
 _COOKIE = "streamflow-token"
+_OF_PROXIES = ("forwarded", "x-forwarded-", "x-real-ip", "via")
 _HEADERS = {
     # The chart library writes styles into the page.
     "content-security-policy": "default-src 'self'; style-src 'self' 'unsafe-inline'; "
@@ -42,12 +44,13 @@ class Guard:
             request.headers.get("authorization", ""),
         )
         request.scope["query_string"] = b""  # or the server would write it to its access log
-        cookie = f"{_COOKIE}-{request.url.port or ''}"  # cookies do not keep ports apart
+        _, port = request.scope.get("server") or ("", 0)
+        cookie = f"{_COOKIE}-{port}"  # cookies do not keep ports apart
         given = in_query or unquote(request.cookies.get(cookie, ""))
         if not web.is_token(token, header.encode("latin-1"), given):
             refusal = {"error": "send the token, as 'Authorization: Bearer ...' or ?token="}
             return JSONResponse(refusal, 401, {"www-authenticate": "Bearer"})
-        if not (in_query and request.url.path.endswith("/")):
+        if not (in_query and request.scope["path"].endswith("/")):
             return None
         page = RedirectResponse("./", 303)  # so that the token leaves the address bar
         path = quote(request.scope.get("root_path") or "/")
@@ -57,8 +60,9 @@ class Guard:
 
 def _is_local(request: Request) -> bool:
     server, client = ((request.scope.get(end) or ("",))[0] for end in ("server", "client"))
-    is_forwarded = any(name in request.headers for name in ("forwarded", "x-forwarded-for"))
-    if web.is_public(server) or web.is_public(client) or is_forwarded:
+    is_proxied = any(name.startswith(_OF_PROXIES) for name in request.headers)
+    if web.is_public(server) or web.is_public(client) or is_proxied:
         return False
-    # Another name for loopback is a proxy's, or that of a site which has pointed its own here.
-    return not web.is_loopback(server) or web.is_loopback(request.url.hostname or "")
+    # Another name is a proxy's, or that of a site which has pointed its own at loopback.
+    host = re.sub(r":\d*$", "", request.headers.get("host", "")).strip("[]")
+    return web.is_loopback(host) or host == server  # the latter for a test's client

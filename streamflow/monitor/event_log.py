@@ -19,6 +19,8 @@ log = logging.getLogger("streamflow")
 
 _MOST_WAITING = 10_000  # lines; the oldest give way
 _CLOSING_SECONDS = 10.0
+_PAUSE_SECONDS = 5.0  # after a failure
+_QUIET_SECONDS = 3600  # between two of one warning
 
 
 class EventLog:
@@ -29,8 +31,10 @@ class EventLog:
         self._part_bytes = min(folder.part_bytes, most_bytes // 8)
         self._run = f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{uuid.uuid4().hex[:8]}"
         self._lane = Lane("event log")
-        self._waiting: deque[bytes] = deque(maxlen=_MOST_WAITING)
-        self._is_flushing = self._has_warned = False
+        self._waiting: deque[tuple[bool, bytes]] = deque(maxlen=_MOST_WAITING)
+        self._is_flushing = False
+        self._is_torn = False  # the open part may end in half a line
+        self._quiet_until: dict[str, float] = {}
         self._outline = b""
         self._flushed_at = -folder.flush_seconds
         self._number = self._size = 0  # of the open part
@@ -38,7 +42,7 @@ class EventLog:
     async def __aenter__(self) -> Listener:
         await self._lane.__aenter__()
         try:
-            await self._lane.run(self._begin_part)
+            await self._lane.run(self._folder.append, part_name(self._run, 0), b"")
         except BaseException as error:
             await self._lane.__aexit__()
             if not isinstance(error, Exception):
@@ -56,7 +60,8 @@ class EventLog:
 
     def _hear(self, event: Event) -> None:
         if record := record_of(event):
-            self._waiting.append(orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE))
+            line = orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE)
+            self._waiting.append((record["event"] == "run", line))
             is_due = time.monotonic() - self._flushed_at >= self._folder.flush_seconds
             if is_due and not self._is_flushing:
                 self._is_flushing = True
@@ -68,32 +73,39 @@ class EventLog:
             while self._waiting:
                 if self._size + len(data) >= self._part_bytes + len(self._outline):
                     self._append(data)
-                    self._number, data = self._number + 1, bytearray()
-                    self._begin_part()
-                data += (line := self._waiting.popleft())
-                if line.startswith(b'{"event":"run"'):
-                    self._outline = line
+                    self._number, self._size, data = self._number + 1, 0, bytearray()
+                if not (self._size or data):
+                    self._make_room()
+                    data += self._outline
+                is_outline, line = self._waiting.popleft()
+                self._outline = line if is_outline else self._outline
+                data += line
             self._append(data)
-            self._has_warned = False
         except Exception as error:
-            self._size = self._part_bytes + len(self._outline)  # it may end in half a line
-            if not self._has_warned:
-                self._has_warned, where = True, self._folder.name
-                log.warning("events are missing from the log in %s: %s", where, hidden(str(error)))
+            self._is_torn, self._flushed_at = True, time.monotonic() + _PAUSE_SECONDS
+            self._warn("events are missing from the log in %s: %s", error)
 
     def _append(self, data: bytearray) -> None:
         if data:
-            self._folder.append(part_name(self._run, self._number), bytes(data))
-            self._size += len(data)
+            line_end = b"\n" * self._is_torn
+            self._folder.append(part_name(self._run, self._number), line_end + data)
+            self._size, self._is_torn = self._size + len(data), False
 
-    def _begin_part(self) -> None:
-        self._folder.append(part_name(self._run, self._number), self._outline)
-        self._size = len(self._outline)
-        runs = parts_by_run(self._folder).values()
-        parts = sorted((part for each in runs for part in each), key=lambda p: (p.modified_ns, p))
-        excess = sum(part.size for part in parts) + self._part_bytes - self._most_bytes
-        last_parts = {each[-1] for each in runs}
-        for part in parts:
-            if excess > 0 and not (part in last_parts and self._folder.is_being_written(part)):
-                self._folder.delete(part)
-                excess -= part.size
+    def _make_room(self) -> None:
+        """For one more part."""
+        try:
+            runs = parts_by_run(self._folder).values()
+            parts = sorted((p for each in runs for p in each), key=lambda p: (p.modified_ns, p))
+            excess = sum(part.size for part in parts) + self._part_bytes - self._most_bytes
+            last_parts = {each[-1] for each in runs}
+            for part in parts:
+                if excess > 0 and not (part in last_parts and self._folder.is_being_written(part)):
+                    self._folder.delete(part)
+                    excess -= part.size
+        except Exception as error:
+            self._warn("the event log in %s cannot be kept to its size: %s", error)
+
+    def _warn(self, message: str, error: Exception) -> None:
+        if time.monotonic() >= self._quiet_until.get(message, 0):
+            self._quiet_until[message] = time.monotonic() + _QUIET_SECONDS
+            log.warning(message, self._folder.name, hidden(str(error)))

@@ -13,7 +13,7 @@ from streamflow.core.places import Entry
 from streamflow.monitor.folders import Folder, parts_by_run
 from streamflow.monitor.records import FORMAT, Record
 from streamflow.monitor.run import Run
-from streamflow.monitor.verdict import CRASHED, NOT_STARTED, Verdict, verdict_on
+from streamflow.monitor.verdict import NOT_STARTED, Verdict, crashed, verdict_on
 
 _TAIL_BYTES = 256 * 1024
 
@@ -80,16 +80,17 @@ class LoggedRun:
                 with suppress(FileNotFoundError):  # it was the oldest
                     self._catch_up(part)
             if (run := self._run) is None:
-                yield None, NOT_STARTED if is_running else CRASHED
+                yield None, NOT_STARTED if is_running else crashed(run)
             else:
-                yield run, verdict_on(run, time.time()) if run.end or is_running else CRASHED
+                yield run, verdict_on(run, time.time()) if run.end or is_running else crashed(run)
 
     def older_batch(self, id_: int) -> Record | None:
         for part in reversed(self._parts()):
             with suppress(FileNotFoundError):
-                data = self._folder.read(part)
-                if (start := data.rfind(b'{"event":"batch","id":%d,' % id_)) >= 0:
-                    return next(records_in(data[start:].partition(b"\n")[0]), None)
+                lines = self._folder.read(part).splitlines()
+                for record in records_in(b"\n".join(x for x in lines if b'"id":%d' % id_ in x)):
+                    if (record["event"], record.get("id")) == ("batch", id_):
+                        return record
         return None
 
     def _parts(self) -> list[Entry]:

@@ -17,6 +17,7 @@ Record: TypeAlias = dict[str, Any]
 
 _LONGEST_TEXT = 2000
 _LONGEST_TRACEBACK = 20_000
+_MARGIN = 1000  # hiding is too slow for a huge text, and would miss a secret that was cut in two
 
 
 def record_of(event: events.Event) -> Record | None:
@@ -105,6 +106,7 @@ def _status(gauges: Gauges) -> Record:
     return {
         "state": status.state,
         "waits_for_consumer": gauges.waits_for_consumer,
+        "running": gauges.running and [str(gauges.running[0]), _round(gauges.running[1])],
         "workers": status.workers,
         "workers_lost": status.workers_lost,
         "sources": {
@@ -133,9 +135,12 @@ def _status(gauges: Gauges) -> Record:
 
 
 def _error(error: BaseException) -> Record:
-    text = hidden("".join(traceback.format_exception(error)))
-    if len(text) > _LONGEST_TRACEBACK:
-        text = f"{text[: _LONGEST_TRACEBACK // 2]}\n...\n{text[-_LONGEST_TRACEBACK // 2 :]}"
+    text, half = "".join(traceback.format_exception(error)), _LONGEST_TRACEBACK // 2
+    if len(text) > _LONGEST_TRACEBACK + 2 * _MARGIN:
+        head, tail = hidden(text[: half + _MARGIN]), hidden(text[-half - _MARGIN :])
+        text = f"{head[:-_MARGIN]}\n...\n{tail[_MARGIN:]}"
+    else:
+        text = hidden(text)
     notes = [_text(str(note)) for note in getattr(error, "__notes__", ())]
     return {"message": _summary(error), "notes": notes, "traceback": _encodable(text)}
 
@@ -145,7 +150,7 @@ def _summary(error: BaseException | None) -> str | None:
 
 
 def _text(text: str) -> str:
-    return text and _encodable(hidden(text)[:_LONGEST_TEXT])
+    return text and _encodable(hidden(text[: _LONGEST_TEXT + _MARGIN])[:_LONGEST_TEXT])
 
 
 def _encodable(text: str) -> str:

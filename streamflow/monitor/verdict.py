@@ -1,12 +1,14 @@
 """How a job is doing, in a word and a sentence."""
 
-from statistics import fmean
+from pathlib import Path
+from statistics import fmean, median
 from typing import NamedTuple
 
 from streamflow.monitor.records import Record
 from streamflow.monitor.run import Run
 
 _BATCHES = 5  # that it goes by
+_STUCK_SECONDS = 1.0
 
 
 class Verdict(NamedTuple):
@@ -19,9 +21,13 @@ class Verdict(NamedTuple):
 
 
 NOT_STARTED = Verdict("not started", "The job has not been started yet.")
-CRASHED = Verdict(
-    "crashed", "Its log breaks off: the process was killed, or its machine went down."
-)
+
+
+def crashed(run: Run | None) -> Verdict:
+    stuck = _stuck(run) if run else ""
+    return Verdict(
+        "crashed", f"Its log breaks off: the process was killed, or its machine went down.{stuck}"
+    )
 
 
 def verdict_on(run: Run, now: float, stall_seconds: float | None = None) -> Verdict:
@@ -33,7 +39,7 @@ def verdict_on(run: Run, now: float, stall_seconds: float | None = None) -> Verd
             else Verdict("finished", "It ended without an error.")
         )
     status, interval = run.status or {}, run.outline["interval"]
-    waits = " It waits for its results to be read." * status.get("waits_for_consumer", False)
+    waits = _stuck(run)
     if (quiet := now - run.last_progress) > (stall_seconds or max(60, 5 * interval)):
         return Verdict("stalled", f"No batch has ended for {_duration(quiet)}.{waits}")
     if status.get("state") == "stopping":
@@ -49,7 +55,14 @@ def _of_live_job(run: Run, batches: list[Record], delay: float) -> Verdict:
     interval, seconds = run.outline["interval"], fmean(batch["seconds"] for batch in batches)
     load = f"Batches take {_duration(seconds)} of their {_duration(interval)} interval."
     if delay > max(interval, 0.5):
-        return Verdict("falling behind", f"It is {_duration(delay)} late. {load}")
+        return Verdict(
+            "falling behind", f"It is {_duration(delay)} late.{_stuck(run) or ' ' + load}"
+        )
+    if median(batch["seconds"] for batch in batches) > interval:
+        return Verdict("falling behind", load)
+    for name, source in (run.status or {}).get("sources", {}).items():
+        if source["error"]:
+            return Verdict("not receiving", f"{name}: {source['error']}")
     for source in batches[-1]["inputs"]:
         inputs = [batch["inputs"][source] for batch in batches]
         if 2 * sum(each["held_back"] for each in inputs) > len(inputs):
@@ -57,6 +70,20 @@ def _of_live_job(run: Run, batches: list[Record], delay: float) -> Verdict:
             held = f"{source} has more than the {given:,} records a batch that it may give."
             return Verdict("throttled", f"{held} {load}")
     return Verdict("keeping up", load)
+
+
+def _stuck(run: Run) -> str:
+    status = run.status or {}
+    if status.get("waits_for_consumer"):
+        return " It waits for its results to be read."
+    account, seconds = status.get("running") or ("", 0)
+    if seconds <= _STUCK_SECONDS:
+        return ""
+    nodes = (node for node in run.outline["nodes"] if node["id"] == account)
+    places = (f"{n['operator']}() at {Path(n['file']).name}:{n['line']}" for n in nodes)
+    return (
+        f" The running batch has been at {next(places, f'the {account}')} for {_duration(seconds)}."
+    )
 
 
 def _duration(seconds: float) -> str:

@@ -89,7 +89,7 @@ def test_a_failed_batch_under_a_prefix_and_a_token():
         expect(page.get_by_role("heading", level=1)).to_have_text("Failed")
         page.get_by_text("See batch 1").click()
         expect(page.get_by_role("heading", level=1)).to_have_text("Batch 1 failed")
-        expect(page.locator("#batch pre")).to_contain_text(MARKUP)
+        expect(page.locator("#batch pre").first).to_contain_text(MARKUP)
         expect(page.locator("#batch .node.bad")).to_contain_text(".map(int)")
         expect(page.locator("img")).to_have_count(0)
 

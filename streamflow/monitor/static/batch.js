@@ -24,7 +24,7 @@ export function showBatch(batch) {
     el(
       "div",
       { class: "columns" },
-      el("div", {}, graphSection(batch.run.nodes, batch.nodes, batch.error?.node)),
+      el("div", {}, graphSection(batch.run.nodes, batch.nodes, batch.failed)),
       el("div", {}, inputs(batch.inputs), jobs, section("Saving and committing", stages(batch.other_stages, nodes))),
     ),
   );

@@ -49,4 +49,7 @@ function draw(field, points, { text, axis, scale = 1, limit }) {
   if (isNew) target.on("plotly_click", ({ points }) => (location.hash = `batch/${points[0].customdata}`));
 }
 
-const tickFormat = (points) => (points.at(-1).at - points[0].at > 43200 ? "%b %e %H:%M" : "%H:%M:%S");
+function tickFormat(points) {
+  const span = points.at(-1).at - points[0].at;
+  return span > 43200 ? "%b %e %H:%M" : span > 4 ? "%H:%M:%S" : "%M:%S.%L";
+}

@@ -38,7 +38,7 @@ export function table(headings, rows) {
 
 const TONES = {
   good: ["keeping up", "catching up", "running", "receiving", "done"],
-  warn: ["throttled", "falling behind", "stopping", "not committed"],
+  warn: ["throttled", "falling behind", "not receiving", "stopping", "not committed"],
   bad: ["failed", "stalled", "crashed", "unreadable"],
 };
 export const toneOf = (word) => Object.keys(TONES).find((t) => TONES[t].includes(word)) ?? "calm";

@@ -5,12 +5,12 @@ import { duration, number, percent, place } from "./format.js";
 
 const [WIDTH, HEIGHT, ACROSS, DOWN] = [264, 66, 14, 20];
 
-export function graphSection(nodes, totals, failed) {
+export function graphSection(nodes, totals, failed = []) {
   if (!nodes.length) return section("Where the time goes", note("The job has no output yet."));
   const places = arrange(nodes);
   const [width, height] = ["x", "y"].map((axis) => Math.max(...[...places.values()].map((p) => p[axis])));
-  const size = `width: ${width + WIDTH}px; height: ${height + HEIGHT}px`;
-  const edges = nodes.flatMap((node) => node.parents.map((id) => edge(places.get(id), places.get(node.id))));
+  const size = `width: ${width + WIDTH + ACROSS}px; height: ${height + HEIGHT}px`;
+  const edges = nodes.flatMap((node) => node.parents.map((id, n) => edge(places.get(id), places.get(node.id), n > 0)));
   const slowest = Math.max(...nodes.map((node) => totals[node.id]?.share ?? 0));
   const cards = nodes.map((node) => card(node, totals[node.id], places.get(node.id), slowest, failed));
   const rest = [["checkpoint", "The checkpoint"], ["engine", "The engine itself"]]
@@ -37,17 +37,21 @@ function arrange(nodes) {
   return places;
 }
 
-function edge(from, to) {
+// One from a further parent runs down the gutter beside that, so that it crosses no card.
+function edge(from, to, isFurther) {
   const [x1, y1, x2, y2] = [from.x + WIDTH / 2, from.y + HEIGHT, to.x + WIDTH / 2, to.y];
-  // It crosses over in the gap below the parent, or above the child, where no card is.
-  const y = x2 > x1 ? y1 + DOWN / 2 : y2 - DOWN / 2;
-  return el("path", { d: `M${x1} ${y1}V${y}H${x2}V${y2}m-4 -5l4 5l4 -5` });
+  const arrow = `V${y2}m-4 -5l4 5l4 -5`;
+  if (!isFurther) return el("path", { d: `M${x1} ${y1}v${DOWN / 2}H${x2}${arrow}` });
+  const side = from.x > to.x ? -1 : 1;
+  const [start, end] = [x1 + (side * WIDTH) / 2, x2 + ((from.x < to.x ? -1 : 1) * WIDTH) / 4];
+  const d = `M${start} ${y1 - HEIGHT / 2}h${(side * ACROSS) / 2}V${y2 - DOWN * 0.75}H${end}${arrow}`;
+  return el("path", { d, class: "further" });
 }
 
 function card(node, total = { share: 0, seconds: 0 }, { x, y }, slowest, failed) {
   const isCounted = node.counts_records && total.records != null;
   const count = isCounted && `${total.estimated ? "\u2248" : ""}${number(total.records)} records`;
-  const marks = [node.kind, total.share === slowest && slowest > 0 && "slowest", node.id === failed && "bad"];
+  const marks = [node.kind, total.share === slowest && slowest > 0 && "slowest", failed.includes(node.id) && "bad"];
   return el(
     "div",
     {

@@ -5,6 +5,8 @@ import { badge, el, muted, note, section, show, table, toneOf } from "./dom.js";
 import { bytes, duration, moment, number, percent } from "./format.js";
 import { graphSection } from "./graph.js";
 
+const OUR_FRAMES = /^  File "(<streamflow |.*[\\/]streamflow[\\/](compute|core|engine|executors|sinks)[\\/]).*\n(    .*\n)*/gm;
+
 export function showJob(job, range) {
   const word = job.verdict[0].toUpperCase() + job.verdict.slice(1);
   const when = ["crashed", "failed", "finished"].includes(job.verdict) && job.run;
@@ -29,7 +31,8 @@ export function showJob(job, range) {
 
 export const errorView = (error) => [
   error.notes.map((text) => el("p", { class: "error" }, text.replace(/^streamflow: /, ""))),
-  el("pre", { class: "scroll" }, error.traceback),
+  el("pre", { class: "scroll" }, error.traceback.replace(OUR_FRAMES, "")),
+  el("details", {}, el("summary", { class: "muted" }, "With streamflow's own frames"), el("pre", { class: "scroll" }, error.traceback)),
 ];
 
 const batchLink = (id, text = String(id)) => el("a", { href: `#batch/${id}` }, text);
@@ -39,7 +42,7 @@ function sources({ status, run, verdict }) {
   const isOver = ["crashed", "failed", "finished"].includes(verdict);
   const rows = Object.entries(status.sources).map(([id, source]) => {
     const [lag, unit] = source.lag ?? [];
-    const state = source.ended || isOver ? muted("ended") : badge("receiving");
+    const state = source.ended || isOver ? muted(source.ended ? "ended" : "cut off") : badge("receiving");
     return [
       named(id, run.origins[id]),
       source.error ? el("span", { class: "error" }, source.error) : state,

@@ -8,6 +8,7 @@ from streamflow.core import arguments
 from streamflow.core.arguments import Duration
 from streamflow.core.clock import microseconds
 
+IDLE_TIMEOUT, MAX_JUMP = 60, 3600  # seconds, by default
 MOST_OVERLAPS = 100_000  # windows that one record is in
 
 
