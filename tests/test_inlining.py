@@ -23,7 +23,9 @@ expressions = st.recursive(
         | st.builds("({})[{}]".format, inner, inner)
         | st.builds("({}).real".format, inner)
         | st.builds("(-{})".format, inner)
-        | st.builds("str({})".format, inner)
+        | st.builds("{}({})".format, st.sampled_from(["str", "len", "int", "repr"]), inner)
+        | st.builds("({}).count({})".format, inner, inner)
+        | st.builds("max({}, {})".format, inner, inner)
     ),
     max_leaves=5,
 )
@@ -49,19 +51,36 @@ def test_an_inlined_lambda_does_what_calling_it_does(expression, x, y):
     assert outcome(rdd.map(function).collect) == outcome(lambda: [function(x)])
     pair = eval(f"lambda x: (0, {expression.replace('y', 'x')})", scope)
     assert outcome(rdd.map(pair).reduceByKey(max).collect) == outcome(lambda: [pair(x)])
+    grouped = rdd.map(lambda _: (0, 1)).mapValues(function).groupByKey().mapValues(list)
+    assert outcome(grouped.collect) == outcome(lambda: [(0, [function(1)])])
     assert outcome(rdd.filter(function).collect) == outcome(lambda: list(filter(function, [x])))
     assert outcome(rdd.flatMap(function).collect) == outcome(lambda: [*iter(function(x))])
 
 
 @pytest.mark.parametrize(
-    "function", [lambda w: (w, 1), lambda e: e["type"] == "view", lambda p: (p.user, p.n * 2)]
+    "function",
+    [
+        lambda w: (w, 1),
+        lambda e: e["type"] == "view",
+        lambda p: (p.user, p.n * 2),
+        lambda line: line.split(","),
+        lambda row: (row[0], int(row[1])),
+    ],
 )
 def test_everyday_lambdas_are_inlined(function):
     assert inline(function, "record")
 
 
 @pytest.mark.parametrize(
-    "function", [lambda x: len(x), lambda x: x.f(), lambda x, n=1: x + n, lambda *x: x, str]
+    "function",
+    [
+        lambda x: outcome(x),
+        lambda x: x.f(n=1),
+        eval("lambda x: len(x)", {"len": id}),
+        lambda x, n=1: x + n,
+        lambda *x: x,
+        str,
+    ],
 )
 def test_all_else_is_called(function):
     assert inline(function, "record") is None

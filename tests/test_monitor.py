@@ -44,11 +44,13 @@ def by_operator(job):
     return {n["operator"]: n | job["whole"]["nodes"].get(n["id"], {}) for n in job["run"]["nodes"]}
 
 
-async def verdict_becomes(client, word):
+async def verdict_becomes(client, word, reason=""):
     async with asyncio.timeout(50):
-        while (answer := await client.get("/health")).json()["verdict"] != word:  # noqa: ASYNC110
+        while True:
+            answer = await client.get("/health")
+            if answer.json()["verdict"] == word and reason in answer.text:
+                return answer
             await asyncio.sleep(0.005)
-    return answer
 
 
 @pytest.fixture(params=EXECUTORS)
@@ -321,9 +323,6 @@ async def test_the_verdict_names_where_a_batch_is_stuck(ssc, clock, monkeypatch)
     ssc.pushStream().foreachRDD(output)
     async with client_of(await asyncio.to_thread(dashboard, ssc)) as client, ssc:
         clock.advance(100)
-        while (
-            "at foreachRDD() at test_monitor.py" not in (answer := await client.get("/health")).text
-        ):
-            await asyncio.sleep(0.005)
+        answer = await verdict_becomes(client, "stalled", "at foreachRDD() at test_monitor.py")
         may_go_on.set()
     assert answer.status_code == 503

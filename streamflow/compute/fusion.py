@@ -4,15 +4,15 @@ For `flatMap(f).map(lambda w: (w, 1)).reduceByKey(g)` the loop is:
 
     for r0 in records:
         for r1 in f0(r0):
-            key, value = (r1, 1)
-            total = folded.get(key, absent)
-            if total is not absent: folded[key] = f2(total, value)
-            else: folded[key] = copy(value)
+            total = folded.get(r1, absent)
+            if total is not absent: folded[r1] = f2(total, 1)
+            else: folded[r1] = copy(1)
 
 It keeps no account of where it is. After an exception, the line number tells the operator, and
 the local variables tell the record.
 """
 
+import re
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache, partial
@@ -20,13 +20,14 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from streamflow.compute import metering
-from streamflow.compute.inlining import add_frame, inline, returns_pair
+from streamflow.compute.inlining import Body, add_frame, inline
 from streamflow.compute.steps import Fold, Step
 from streamflow.core.blame import NEEDS_PAIRS, Function, Site
 from streamflow.core.values import copy_value
 
 MAX_STEPS = 16  # Python compiles at most 20 nested blocks
 
+_IS_PLAIN = re.compile(r"[a-z]+\d+_?|\(\d+\)")
 _FIRST_LINE = 4  # of the loop's body, in what `_compile` writes
 
 
@@ -82,34 +83,30 @@ class _Writer:
         self.lines: list[_Line] = []
         self.functions: list[Callable[..., Any]] = []
         self._record = "r0"
-        self._made_pair = False  # the latest record is written as `a, b`
+        self._parts: tuple[str, str] | None = None  # of the pair that the last line makes
 
     def step(self, step: Step) -> None:
         function, record, result = step.function, self._record, f"r{len(self.lines) + 1}"
+        parts = None
         match step.kind:
             case "filter":
                 self._call("if not {}: continue", function, record)
-                return
+                result = record
             case "map":
-                self._call(f"{result} = {{}}", function, record)
+                parts = self._call(f"{result} = {{}}", function, record).pair
             case "flatMap":
                 self._call(f"for {result} in {{}}:", function, record)
             case "keyBy":
-                self._call(f"{result} = {{}}, {record}", function, record)
+                parts = self._call(f"{result} = {{}}, {record}", function, record)[0], record
             case "mapValues":
-                self._unpack(function.site)
-                self._call(f"{result} = key, {{}}", function, "value")
+                key, value = self._unpack(function.site)
+                parts = key, self._call(f"{result} = {key}, {{}}", function, value).expression
             case "flatMapValues":
-                self._unpack(function.site)
-                self._record = f"pair_{result}"  # the steps inside the loop use `key` again
-                self._add(f"{self._record} = key, value", function.site)
-                self._call(f"for {result} in {{}}:", function, "value")
-                self._add(f"{result} = {self._record}[0], {result}", function.site)
-        last = self.lines[-1]
-        self._made_pair = step.kind not in ("map", "flatMap") or bool(
-            step.kind == "map" and last.inlined and returns_pair(last.inlined.__code__)
-        )
-        self._record = result
+                key, value = self._unpack(function.site)
+                self._call(f"for {result}_ in {{}}:", function, value)
+                self._add(f"{result} = {key}, {result}_", function.site)
+                parts = key, f"{result}_"
+        self._record, self._parts = result, parts
 
     def end(self, fold: Fold | None) -> None:
         record = self._record
@@ -118,47 +115,55 @@ class _Writer:
         elif fold.kind == "count":
             self._add(f"folded[{record}] = folded.get({record}, 0) + 1", fold.site)
         else:
-            self._unpack(fold.site)
-            self._add("total = folded.get(key, absent)", fold.site)
+            key, value = self._unpack(fold.site)
+            self._add(f"total = folded.get({key}, absent)", fold.site)
             if fold.function:
-                template = "if total is not absent: folded[key] = {}"
-                self._call(template, fold.function, "total", "value")
-                # An inlined body calls nothing, so it changes nothing.
-                copies = fold.start or (fold.copies_first and not self.lines[-1].inlined)
-                first = "copy(value)" if copies else "value"
-                if fold.start:
-                    self._add(f"else: value = {first}", fold.site)
-                    self._call("if total is absent: folded[key] = {}", fold.start, "value")
-                else:
-                    self._add(f"else: folded[key] = {first}", fold.site)
+                self._reduce(fold, fold.function, f"folded[{key}]", value)
             else:
-                self._add("if total is not absent: total.append(value)", fold.site)
-                self._add("else: folded[key] = [value]", fold.site)
+                self._add(f"if total is not absent: total.append({value})", fold.site)
+                self._add(f"else: folded[{key}] = [{value}]", fold.site)
 
-    def _unpack(self, site: Site) -> None:
-        last = self.lines[-1] if self.lines else _Line("")
-        target, _, body = last.code.partition(" = ")
-        if target == self._record and self._made_pair:
-            # Unpacked where it is written, the pair is never built.
-            self.lines[-1] = last._replace(code=f"key, value = {body}")
-            self._record = "(key, value)"
+    def _reduce(self, fold: Fold, function: Function, place: str, value: str) -> None:
+        body = self._call(f"if total is not absent: {place} = {{}}", function, "total", value)
+        if fold.start:
+            self._add(f"else: first = copy({value})", fold.site)
+            self._call(f"if total is absent: {place} = {{}}", fold.start, "first")
         else:
-            self._add(f"key, value = {self._record}", site, NEEDS_PAIRS)
+            first = f"copy({value})" if fold.copies_first and body.has_calls else value
+            self._add(f"else: {place} = {first}", fold.site)
+
+    def _unpack(self, site: Site) -> tuple[str, str]:
+        """A variable or a number for each of the latest record's key and value."""
+        names = f"key{len(self.lines)}", f"value{len(self.lines)}"
+        if self._parts is None:
+            self._add(f"{names[0]}, {names[1]} = {self._record}", site, NEEDS_PAIRS)
+            return names
+        # Taken apart where it is written, the pair is never built.
+        both = zip(names, self._parts, strict=True)
+        computed = {name: part for name, part in both if not _IS_PLAIN.fullmatch(part)}
+        code = "; ".join(f"{name} = {part}" for name, part in computed.items())
+        self.lines[-1] = self.lines[-1]._replace(code=code or "pass")
+        key, value = (n if n in computed else p for n, p in zip(names, self._parts, strict=True))
+        self._record = f"({key}, {value})"
+        return key, value
 
     def _add(self, code: str, site: Site, hint: str = "") -> None:
         self.lines.append(_Line(code, site, self._record, hint=hint))
 
-    def _call(self, template: str, function: Function, *arguments: str) -> None:
-        body = inline(function.call, *arguments)
-        code = template.format(body or f"f{len(self.functions)}({', '.join(arguments)})")
+    def _call(self, template: str, function: Function, *arguments: str) -> Body:
+        inlined = inline(function.call, *arguments)
+        body = inlined or Body(f"f{len(self.functions)}({', '.join(arguments)})", None, True)
         self.functions.append(function.call)
-        self.lines.append(_Line(code, function.site, self._record, function.call if body else None))
+        code = template.format(body.expression)
+        self.lines.append(_Line(code, function.site, self._record, inlined and function.call))
+        return body
 
 
 @lru_cache(maxsize=512)
 def _compile(body: tuple[str, ...], function_count: int) -> Callable[..., Any]:
+    functions = "".join(f"f{n}, " for n in range(function_count))
     lines = [
-        f"def fused(explain, {''.join(f'f{n}, ' for n in range(function_count))}records, folded):",
+        f"def fused(explain, {functions}records, folded, absent=absent):",
         " try:",
         "  for r0 in records:",
     ]

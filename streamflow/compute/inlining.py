@@ -1,7 +1,7 @@
 """Writing a simple lambda's body into a fused loop, which saves a call for every record.
 
-Simple means built from parameters, constants, tuples, attributes, subscripts and operators. Such a
-body names nothing outside itself and calls nothing, so it means the same wherever it stands.
+Simple means built from parameters, constants, tuples, attributes, subscripts, operators, and calls
+of methods and of a few built-ins. Such a body means the same wherever it stands.
 """
 
 import dis
@@ -9,20 +9,26 @@ import inspect
 from collections.abc import Callable
 from functools import lru_cache
 from types import CodeType, FunctionType, TracebackType
-from typing import Any
+from typing import Any, NamedTuple
+
+_BUILT_INS = frozenset(
+    {"abs", "bool", "float", "int", "len", "max", "min", "round", "str", "sum", "tuple"}
+)
 
 
-def inline(function: Callable[..., Any], *arguments: str) -> str | None:
-    """An expression that does what calling `function` on the named variables does, if simple."""
-    if type(function) is not FunctionType or function.__code__.co_name != "<lambda>":
+class Body(NamedTuple):
+    expression: str
+    pair: tuple[str, str] | None  # if it is of the form `(a, b)`
+    has_calls: bool  # or it changes nothing
+
+
+def inline(function: Callable[..., Any], *arguments: str) -> Body | None:
+    """What does the same as calling `function` on the named variables, if that is simple."""
+    if type(function) is not FunctionType or (code := function.__code__).co_name != "<lambda>":
         return None
-    return _checked_body(function.__code__, arguments)
-
-
-@lru_cache(maxsize=1024)
-def returns_pair(code: CodeType) -> bool:
-    """Whether an inlined body is of the form `(a, b)`."""
-    return _instructions(code)[-2] == ("BUILD_TUPLE", "2")
+    if any(name in function.__globals__ for name in _BUILT_INS.intersection(code.co_names)):
+        return None
+    return _checked_body(code, arguments)
 
 
 def add_frame(traceback: TracebackType, function: Callable[..., Any]) -> None:
@@ -34,7 +40,7 @@ def add_frame(traceback: TracebackType, function: Callable[..., Any]) -> None:
 
 
 @lru_cache(maxsize=1024)
-def _checked_body(code: CodeType, arguments: tuple[str, ...]) -> str | None:
+def _checked_body(code: CodeType, arguments: tuple[str, ...]) -> Body | None:
     parameters = code.co_varnames
     if not code.co_argcount == len(parameters) == len(arguments):
         return None
@@ -42,7 +48,7 @@ def _checked_body(code: CodeType, arguments: tuple[str, ...]) -> str | None:
     if body is None:
         return None
     # Bytecode changes with every Python. A reading of it counts only if it compiles to the same.
-    again = eval(f"lambda {', '.join(parameters)}: {body}", {}).__code__
+    again = eval(f"lambda {', '.join(parameters)}: {body.expression}", {}).__code__
     if _instructions(again) != _instructions(code):
         return None
     return _body(code, dict(zip(parameters, arguments, strict=True)))
@@ -52,26 +58,31 @@ def _instructions(code: CodeType) -> list[tuple[str, str]]:
     return [(each.opname, repr(each.argval)) for each in dis.get_instructions(code)]
 
 
-def _body(code: CodeType, names: dict[str, str]) -> str | None:
+def _body(code: CodeType, names: dict[str, str]) -> Body | None:
     stack: list[str] = []
+    pair, has_calls = ("", "", ""), False
     for instruction in dis.get_instructions(code):
         operation, value = instruction.opname, instruction.argval
         if operation.startswith("LOAD_FAST"):
             stack += [names[name] for name in (value if isinstance(value, tuple) else [value])]
         elif operation in ("LOAD_CONST", "LOAD_SMALL_INT") and not isinstance(value, CodeType):
             stack.append(f"({value!r})")
+        elif operation == "LOAD_GLOBAL" and value in _BUILT_INS:
+            stack.append(value)
         elif operation == "BUILD_TUPLE" and value:
-            stack[-value:] = [f"({', '.join(stack[-value:])},)"]
-        elif operation == "LOAD_ATTR":
+            parts = stack[-value:]
+            stack[-value:] = [f"({', '.join(parts)},)"]
+            pair = (stack[-1], parts[0], parts[1]) if value == 2 else pair
+        elif operation in ("LOAD_ATTR", "LOAD_METHOD"):
             stack[-1] += f".{value}"
-        elif operation == "BINARY_SUBSCR" or (operation, instruction.argrepr) == (
-            "BINARY_OP",
-            "[]",
-        ):
+        elif operation == "CALL":
+            function, *arguments = stack[-value - 1 :]
+            stack[-value - 1 :], has_calls = [f"{function}({', '.join(arguments)})"], True
+        elif operation == "BINARY_SUBSCR" or instruction.argrepr == "[]":
             stack[-2:] = [f"{stack[-2]}[{stack[-1]}]"]
         elif operation in ("BINARY_OP", "COMPARE_OP"):
             symbol = instruction.argrepr if operation == "BINARY_OP" else value
             stack[-2:] = [f"({stack[-2]} {symbol} {stack[-1]})"]
-        elif operation not in ("RESUME", "RETURN_VALUE"):
+        elif operation not in ("RESUME", "RETURN_VALUE", "PRECALL", "PUSH_NULL"):
             return None
-    return stack[-1]
+    return Body(stack[-1], pair[1:] if pair[0] == stack[-1] else None, has_calls)

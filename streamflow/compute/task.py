@@ -1,6 +1,6 @@
 """Pipes: one partition's share of a stage, as plain data that can be pickled and run anywhere."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -16,11 +16,14 @@ from streamflow.core.blocks import (
     Partition,
     RecordBlock,
     TextBlock,
+    chunks,
     count_records,
 )
 from streamflow.core.lanes import paced, paced_lazily
 
 R = TypeVar("R")
+
+_RUN = 128
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +54,18 @@ class Pipe:
         if merge:
             return [PairBlock.of(pipe.fold(merge))]
         return [RecordBlock(list(self))] if self.steps else list(self._own_blocks())
+
+    def columns(self) -> Iterator[tuple[Sequence[Any], Sequence[Any]]]:
+        """Its pairs in short runs, each as the keys and the values."""
+        if self.steps or not all(isinstance(block, PairBlock) for block in self.blocks):
+            for run in chunks(iter(self), _RUN):
+                yield [key for key, _ in run], [value for _, value in run]
+            return
+        for block in self._own_blocks():
+            assert isinstance(block, PairBlock)
+            for start in paced(range(0, len(block), _RUN)):
+                run_of = slice(start, min(start + _RUN, len(block)))
+                yield block.keys[run_of], block.values.records[run_of]
 
     def before_merge(self) -> tuple["Pipe", Fold | None]:
         """If a merge is its only step: for a reader that looks up each key, and can do that too."""

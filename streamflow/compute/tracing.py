@@ -137,6 +137,5 @@ def marked(pipes: list[Pipe], node: int | None) -> list[Pipe]:
 
 def count(node: int | None, pipes: list[Pipe]) -> None:
     """Note what a node gave, if that is there already."""
-    if node is not None and (trace := current.get()):
-        if not any(pipe.steps for pipe in pipes):
-            trace.counts[node] = Count(sum(count_records(pipe.blocks) for pipe in pipes), True)
+    if node is not None and (trace := current.get()) and not any(pipe.steps for pipe in pipes):
+        trace.counts[node] = Count(sum(count_records(pipe.blocks) for pipe in pipes), True)

@@ -7,7 +7,7 @@ from typing import Any
 
 import orjson
 
-from streamflow.core.blocks import Block, Rejection, TextBlock
+from streamflow.core.blocks import Block, Rejection, TextBlock, count_lines
 
 MAX_LINE_BYTES = 16 * 1024 * 1024
 _REJECTED_BYTES = 64 * 1024  # that are kept of a bad line
@@ -86,7 +86,7 @@ class LineCutter:
         return None
 
     def _block(self, lines: bytes) -> TextBlock:
-        block = TextBlock(lines, lines.count(b"\n"), self._source, self.line)
+        block = TextBlock(lines, count_lines(lines), self._source, self.line)
         self.line += block.count
         return block
 

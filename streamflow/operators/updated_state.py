@@ -12,11 +12,12 @@ from uuid import uuid4
 from streamflow.compute.deltas import Delta, Table
 from streamflow.compute.plan import Plan
 from streamflow.compute.snapshots import Share
+from streamflow.compute.steps import Fold
 from streamflow.compute.streams import Aspect
 from streamflow.compute.task import Pipe
 from streamflow.core.blame import UserFunction
 from streamflow.core.blocks import PairBlock, Partition, RecordBlock
-from streamflow.core.lanes import Column, listed, paced
+from streamflow.core.lanes import Column, listed, paced, slices
 from streamflow.core.values import ATOMS, are_immutable, copy_value
 from streamflow.operators.aspects import plans_of
 from streamflow.operators.changes import same_value
@@ -71,16 +72,7 @@ class _StatePartition:
         self, batch: Pipe, function: UserFunction, single: bool, aspects: Set[Aspect]
     ) -> dict[Aspect, Partition]:
         """Call the update function for every key, held or new. `single`: each comes just once."""
-        arrived = self._arrivals_by_row(batch)
-        update = function.call
-        states: list[Any] = Column()
-        try:
-            for new, old in zip(paced(arrived), self._old_states(), strict=False):
-                values = [] if new is _NOTHING_NEW else [new] if single else new
-                states.append(update(values, old if type(old) in ATOMS else copy_value(old)))
-        except Exception as error:
-            function.site.blame(error, (self._keys[len(states)], values))
-            raise
+        states = self._updated(self._arrivals_by_row(batch), function, single)
         self._overlay, keys = states, self._keys
         self._kinds = kinds = set(map(type, paced(states)))
         if NoneType in kinds:
@@ -134,32 +126,55 @@ class _StatePartition:
             if (new is not old or type(new) not in ATOMS) and not same(old, new)
         ]
 
+    def _updated(self, arrived: list[Any], function: UserFunction, single: bool) -> list[Any]:
+        update, nothing, olds = function.call, _NOTHING_NEW, self._old_states()
+        if not self._committed_kinds <= ATOMS:
+            olds = map(copy_value, olds)
+        states: list[Any] = Column()
+        try:
+            for part in slices([arrived]):
+                run: list[Any] = []  # a plain list is quicker to add to
+                for new, old in zip(part, olds, strict=False):
+                    run.append(update([] if new is nothing else [new] if single else new, old))
+                states += run
+        except Exception as error:
+            new = arrived[row := len(states) + len(run)]
+            values = [] if new is nothing else [new] if single else new
+            function.site.blame(error, (self._keys[row], values))
+            raise
+        return states
+
     def _arrivals_by_row(self, batch: Pipe) -> list[Any]:
-        keys, rows = self._keys, self._rows
-        arrived, run = Column[Any](), [_NOTHING_NEW] * _RUN
+        keys, rows, nothing = self._keys, self._rows, _NOTHING_NEW
+        arrived, run = Column[Any](), [nothing] * _RUN
         for start in paced(range(0, len(keys), _RUN)):
             arrived += run[: len(keys) - start]
         batch, merge = batch.before_merge()
-        join: Any = merge and merge.function and merge.function.call
-        for key, new in batch:
-            row = rows.setdefault(key, len(keys))
-            if row == len(keys):
-                keys.append(key)
-                arrived.append(new)
-            elif (total := arrived[row]) is _NOTHING_NEW:
-                arrived[row] = new
-            else:
-                assert merge
-                try:
-                    is_own = type(total) in ATOMS or not merge.copies_first
-                    arrived[row] = join(total if is_own else copy_value(total), new)
-                except Exception as error:
-                    merge.site.blame(error, (key, new))
-                    raise
+        for its_keys, values in batch.columns():
+            # Looked up in one go, they wait for memory side by side.
+            found: list[Any] = list(map(rows.get, its_keys))
+            for key, new, row in zip(its_keys, values, found, strict=True):
+                if row is None and (row := rows.setdefault(key, len(keys))) == len(keys):
+                    keys.append(key)
+                    arrived.append(new)
+                elif arrived[row] is nothing:
+                    arrived[row] = new
+                else:
+                    arrived[row] = _merged(merge, key, arrived[row], new)
         return arrived
 
     def _old_states(self) -> Iterator[Any]:
         return chain(self._committed, repeat(None))
+
+
+def _merged(merge: Fold | None, key: Any, total: Any, new: Any) -> Any:
+    assert merge is not None and merge.function is not None  # noqa: PT018
+    try:
+        is_own = type(total) in ATOMS or not merge.copies_first
+        return merge.function.call(total if is_own else copy_value(total), new)
+    except Exception as error:
+        merge.site.blame(error, (key, new))
+        raise
 
 
 def _numbered(keys: list[Any], rows: dict[Any, int]) -> dict[Any, int]:
