@@ -27,6 +27,10 @@ def input_for(job, line_count):
 
 
 def seconds_for(contestant, job, directory, answer):
+    return result_of(contestant, job, directory, answer)["seconds"]
+
+
+def result_of(contestant, job, directory, answer):
     cores = sorted(os.sched_getaffinity(0))[: contestant.cores]
     module = f"benchmarks.runners.run_{contestant.runner}"
     run = subprocess.run(
@@ -42,4 +46,4 @@ def seconds_for(contestant, job, directory, answer):
     result = json.loads(run.stdout.splitlines()[-1])
     if result["digest"] != answer:
         sys.exit(f"{contestant.name} gave wrong totals on {job}")
-    return result["seconds"]
+    return result

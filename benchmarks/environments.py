@@ -1,5 +1,6 @@
 """Each peer's own environment."""
 
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -15,6 +16,12 @@ ENVIRONMENTS = {
     "faust": ["faust-streaming==0.15.3", "aiokafka<0.13"],
     "spark": ["pyspark==4.3.0", "orjson"],
 }
+
+
+def bytewax_rates(*arguments):
+    module = "benchmarks.runners.run_bytewax_features"
+    command = [python_for("bytewax"), "-m", module, *map(str, arguments)]
+    return json.loads(subprocess.check_output(command, cwd=ROOT))
 
 
 def python_for(runner):

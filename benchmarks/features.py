@@ -1,193 +1,53 @@
-"""Each source and operator beside a hand-written loop, on real text; and what a batch costs."""
+"""Each family of operators in each way of running it, beside a hand-written loop and Bytewax."""
 
 import asyncio
 import statistics
-import sysconfig
 import tempfile
 import time
-from collections import Counter, defaultdict, deque
-from operator import add, itemgetter, sub
-from pathlib import Path
+from collections import deque
+from functools import partial
 
+from benchmarks.environments import WORK, bytewax_rates
+from benchmarks.masters import started
+from benchmarks.operators import OPERATORS
+from benchmarks.texts import LOG, TEXT
 from streamflow import StreamingContext
 
-LIBRARY = Path(sysconfig.get_path("stdlib"))
-TEXT = "\n".join(path.read_text("utf-8") for path in sorted(LIBRARY.glob("*.py")))
-LINES = TEXT.split("\n") * 4
-WINDOW = 5
-TABLE = {word: len(word) for word in TEXT.split()[::3]}
+
+async def through(build, batches, context=None, checkpoint=False, iterates=False):
+    ssc, last = StreamingContext(context), deque(maxlen=1)
+    with tempfile.TemporaryDirectory(dir=WORK) as directory:
+        if checkpoint:
+            ssc.checkpoint(directory)
+        results = build(ssc.queueStream(batches))
+        if iterates:
+            results, running = results.results(), asyncio.create_task(ssc.run(availableNow=True))
+            async for batch in results:
+                last.append(batch)
+            await running
+        else:
+            results.foreachRDD(
+                lambda b: last.append(b.collect()) if b.batchId == len(batches) - 1 else None
+            )
+            await ssc.run(availableNow=True)
+    return dict(last[0].collect() if iterates else last[0])
 
 
-def pairs(lines):
-    return lines.flatMap(str.split).map(lambda word: (word, 1))
-
-
-def count_words(lines, counts):
-    for line in lines:
-        for word in line.split():
-            counts[word] = counts.get(word, 0) + 1
-    return counts
-
-
-def loop_running(batches):
-    counts = {}
-    for batch in batches:
-        count_words(batch, counts)
-    return counts
-
-
-def loop_each(batches):
-    return deque((count_words(batch, {}) for batch in batches), maxlen=1)[0]
-
-
-def loop_sliding(batches):
-    panes, totals = deque(), Counter()
-    for batch in batches:
-        panes.append(count_words(batch, {}))
-        totals.update(panes[-1])
-        for word, count in panes.popleft().items() if len(panes) > WINDOW else ():
-            totals[word] -= count
-            if not totals[word]:
-                del totals[word]
-    return totals
-
-
-def last_of(results):
-    return dict(deque(results, maxlen=1)[0])
-
-
-def count_on(word, one, state):
-    state.update(total := (state.getOption() or 0) + one)
-    return word, total
-
-
-def loop_emitting(batches):
-    counts = {}
-    for batch in batches:
-        emitted = []
-        for line in batch:
-            for word in line.split():
-                total = counts[word] = counts.get(word, 0) + 1
-                emitted.append((word, total))
-    return dict(emitted)
-
-
-def loop_lookup(batches):
-    return last_of(
-        [(word, (1, TABLE.get(word))) for line in batch for word in line.split()]
-        for batch in batches
-    )
-
-
-def look_up(lines):
-    table = lines.context().sparkContext.parallelize(TABLE.items())
-    return pairs(lines).transform(lambda rdd: rdd.leftOuterJoin(table))
-
-
-def loop_join(batches):
-    def rows(batch):
-        counts = count_words(batch, {})
-        return [(word, (1, counts[word])) for line in batch for word in line.split()]
-
-    return last_of(map(rows, batches))
-
-
-def loop_grouping(batches):
-    def groups(batch):
-        lists = defaultdict(list)
-        for line in batch:
-            for word in line.split():
-                lists[word].append(1)
-        return lists
-
-    return last_of(map(groups, batches))
-
-
-def loop_sorting(batches):
-    return last_of(sorted(count_words(b, {}).items(), key=itemgetter(1)) for b in batches)
-
-
-OPERATORS = {
-    "reduceByKey": (lambda s: pairs(s).reduceByKey(add), loop_each),
-    "countByValue": (lambda s: s.flatMap(str.split).countByValue(), loop_each),
-    "updateStateByKey": (
-        lambda s: pairs(s).updateStateByKey(lambda new, old: sum(new) + (old or 0)),
-        loop_running,
-    ),
-    "reduceByKeyAndWindow, inverse": (
-        lambda s: pairs(s).reduceByKeyAndWindow(add, sub, WINDOW),
-        loop_sliding,
-    ),
-    "reduceByKeyAndWindow, none": (
-        lambda s: pairs(s).reduceByKeyAndWindow(add, None, WINDOW),
-        loop_sliding,
-    ),
-    "countByValueAndWindow": (
-        lambda s: s.flatMap(str.split).countByValueAndWindow(WINDOW, 1),
-        loop_sliding,
-    ),
-    "mapWithState": (lambda s: pairs(s).mapWithState(count_on), loop_emitting),
-    "leftOuterJoin, static": (look_up, loop_lookup),
-    "join, two streams": (lambda s: pairs(s).join(pairs(s).reduceByKey(add)), loop_join),
-    "groupByKey": (lambda s: pairs(s).groupByKey(), loop_grouping),
-    "reduceByKey, then sortBy": (
-        lambda s: pairs(s).reduceByKey(add).transform(lambda rdd: rdd.sortBy(itemgetter(1))),
-        loop_sorting,
-    ),
-}
-
-
-async def through_operator(build, batches):
-    ssc, last = StreamingContext(), deque(maxlen=1)
-    build(ssc.queueStream(batches)).foreachRDD(last.append)
-    await ssc.run(availableNow=True)
-    return dict(last[0].collect())
-
-
-async def through_source(name, directory):
-    ssc, queue, totals = StreamingContext(batchDuration=0.1), asyncio.Queue(10_000), Counter()
-
-    async def generate():
-        for line in LINES:
-            yield line
-
-    make = {
-        "iterStream": lambda: ssc.iterStream(generate()),
-        "queueStream(Queue)": lambda: ssc.queueStream(queue),
-        "socketServerStream": lambda: ssc.socketServerStream(0),
-        "textFileStream": lambda: ssc.textFileStream(directory),
-    }
-    lines = make[name]()
-    pairs(lines).reduceByKey(add).foreachRDD(lambda rdd: totals.update(dict(rdd.collect())))
-    if name == "queueStream(Queue)":
-        async with ssc:
-            for line in LINES:
-                await queue.put(line)
-    elif name == "socketServerStream":
-        async with ssc:
-            reader, writer = await asyncio.open_connection("127.0.0.1", lines.port)
-            writer.write("\n".join(LINES).encode())
-            writer.write_eof()
-            await reader.read()
-            writer.close()
-    else:
-        await ssc.run(availableNow=True)
-    return totals
-
-
-def compare(name, ours, loop):
-    ratios, rates = [], []
-    for _ in range(3):
+def compare(name, lines=TEXT, size=10_000, repeats=1, **way):
+    """Lines a second, and that as a fraction of the loop's."""
+    (build, loop), rates, ratios = OPERATORS[name], [], []
+    batches = [lines[start : start + size] for start in range(0, len(lines), size)]
+    for _ in range(repeats):
         began = time.perf_counter()
-        expected = loop()
+        expected = loop(batches)
         between = time.perf_counter()
-        answer = asyncio.run(ours())
+        answer = asyncio.run(through(build, batches, **way))
         seconds = time.perf_counter() - between
         if answer != expected:
             raise SystemExit(f"{name} gave a wrong answer")
+        rates.append(len(lines) / seconds)
         ratios.append((between - began) / seconds)
-        rates.append(len(LINES) / seconds / 1000)
-    print(f"| {name} | {statistics.median(rates):,.0f} | {statistics.median(ratios):.2f} |")
+    return statistics.median(rates), statistics.median(ratios)
 
 
 async def empty_batches(count):
@@ -204,7 +64,7 @@ async def empty_batches(count):
 async def timer_delays():
     """How late a 1 ms timer in the host fires while a word count keeps the job busy."""
     job, delays = (
-        asyncio.create_task(through_operator(OPERATORS["reduceByKey"][0], [LINES] * 3)),
+        asyncio.create_task(through(OPERATORS["reduceByKey"][0], [TEXT * 4] * 3)),
         [],
     )
     while not job.done():
@@ -215,21 +75,25 @@ async def timer_delays():
 
 
 def main():
-    print(f"| {len(LINES):,} lines | thousand lines/s | of the loop |\n|---|--:|--:|")
-    with tempfile.TemporaryDirectory() as directory:
-        Path(directory, "text").write_text("\n".join(LINES), "utf-8")
-        for name in ("textFileStream", "socketServerStream", "iterStream", "queueStream(Queue)"):
-            compare(
-                name, lambda n=name: through_source(n, directory), lambda: loop_running([LINES])
-            )
-    # The loop beside updateStateByKey touches only the keys that came, not every key held.
-    for size in (50_000, 1000):
-        batches = [LINES[start : start + size] for start in range(0, len(LINES), size)]
-        for name, (build, loop) in OPERATORS.items():
-            compare(
-                f"{name}; {size:,} lines a batch",
-                lambda build=build, batches=batches: through_operator(build, batches),
-                lambda loop=loop, batches=batches: loop(batches),
+    peer = bytewax_rates()
+    with started("local[2]") as workers:
+        ways = {
+            "async for": partial(compare, iterates=True),
+            "checkpoint": partial(compare, checkpoint=True),
+            "local[2]": partial(compare, context=workers),
+            "a log": partial(compare, lines=LOG),
+            "100 a batch": partial(compare, lines=TEXT[:20_000], size=100),
+            "10 times the input": partial(compare, lines=TEXT * 10, size=100_000),
+        }
+        columns = "thousand/s", "times Bytewax", "of the loop", *ways
+        print(f"| {len(TEXT):,} lines | {' | '.join(columns)} |")
+        print("|---|" + "--:|" * len(columns))
+        for name in OPERATORS:
+            rate, ratio = compare(name, repeats=3)
+            beside = f"{rate / peer[name]:.1f}" if name in peer else ""
+            others = " | ".join(f"{way(name)[1]:.2f}" for way in ways.values())
+            print(
+                f"| {name} | {rate / 1000:,.0f} | {beside} | {ratio:.2f} | {others} |", flush=True
             )
     print(f"\nAn empty batch: {asyncio.run(empty_batches(5000)) * 1000:.2f} ms")
     late = statistics.quantiles(asyncio.run(timer_delays()), n=100)[98]

@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import json
 import random
+import resource
 import sys
 from collections import Counter
 from pathlib import Path
@@ -102,4 +103,7 @@ def task():
 
 
 def report(seconds, totals):
-    print("\n" + json.dumps({"seconds": seconds, "digest": digest(totals)}), flush=True)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    print(
+        "\n" + json.dumps({"seconds": seconds, "MiB": peak, "digest": digest(totals)}), flush=True
+    )
