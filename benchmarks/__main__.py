@@ -10,24 +10,22 @@ from benchmarks.contest import Contestant, input_for, seconds_for
 from benchmarks.environments import ENVIRONMENTS
 
 LOOP = Contestant("hand-written loop", "loop", "", 1)
-BYTEWAX = Contestant("Bytewax", "bytewax", "1", 1)
-WITHOUT_CHECKPOINT = {
-    Contestant(f"streamflow, {source}, checkpoint", "streamflow", f"{source}+checkpoint", 1): (
-        Contestant(f"streamflow, {source}", "streamflow", source, 1)
-    )
-    for source in ("files", "socket")
-}
 CONTESTANTS = [
     LOOP,
-    *(each for pair in WITHOUT_CHECKPOINT.items() for each in reversed(pair)),
-    Contestant("streamflow, socket, 100 ms batches", "streamflow", "paced", 1),
-    BYTEWAX,
+    Contestant("streamflow", "streamflow", "files+checkpoint", 1),
+    Contestant("streamflow, no checkpoint", "streamflow", "files", 1),
+    Contestant("streamflow, socket", "streamflow", "socket+checkpoint", 1),
+    Contestant("streamflow, socket, 100 ms batches", "streamflow", "paced+checkpoint", 1),
+    Contestant("streamflow, local[2]", "streamflow", "files+checkpoint@local[2]", 2),
+    Contestant("Bytewax", "bytewax", "1", 1),
     Contestant("Bytewax", "bytewax", "2", 2),
+    Contestant("Pathway", "pathway", "", 1),
     Contestant("Pathway", "pathway", "", 2),
     Contestant("Spark Structured Streaming", "spark", "structured", 2),
     Contestant("PySpark DStreams", "spark", "dstreams", 2),
     Contestant("Polars, bare", "polars", "", 2),
 ]
+PEERS = "bytewax", "pathway", "spark"
 
 
 def print_table(job, line_count, seconds):
@@ -37,15 +35,19 @@ def print_table(job, line_count, seconds):
             return "-"
         return f"{statistics.median(map(truediv, seconds[other], seconds[who])):.2f}"
 
-    bases = "of the loop | of Bytewax, 1 core | of no checkpoint"
+    def fastest_peer(cores):
+        peers = (who for who in seconds if who.runner in PEERS and who.cores == cores)
+        return min(peers, key=lambda who: statistics.median(seconds[who]), default=None)
+
+    bases = "of the loop | of the fastest peer"
     print(f"\n| {job} | cores | thousand lines/s | range | {bases} |")
-    print("|---|--:|--:|--:|--:|--:|--:|")
+    print("|---|--:|--:|--:|--:|--:|")
     for who, runs in seconds.items():
         rates = [line_count / 1000 / run for run in runs]
         print(
             f"| {who.name} | {who.cores} | {statistics.median(rates):,.0f} "
-            f"| {min(rates):,.0f}-{max(rates):,.0f} | {ratio(who, LOOP)} | {ratio(who, BYTEWAX)} "
-            f"| {ratio(who, WITHOUT_CHECKPOINT.get(who))} |",
+            f"| {min(rates):,.0f}-{max(rates):,.0f} | {ratio(who, LOOP)} "
+            f"| {ratio(who, fastest_peer(who.cores))} |",
             flush=True,
         )
 

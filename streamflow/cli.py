@@ -142,7 +142,9 @@ def run(
     try:
         with _dashboard(ui_host, ui_port) if ui or ui_port is not None else nullcontext():
             run_file(target, list(arguments))
-    except LaunchError as error:
+    except (LaunchError, CheckpointError) as error:
+        if hasattr(error, "__notes__"):  # it is of a batch, and not of how the job was started
+            raise
         raise click.ClickException(str(error)) from error
 
 

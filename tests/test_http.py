@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import socket
 
 import httpx
 import pytest
@@ -124,3 +125,10 @@ async def test_the_port_is_free_again_after_a_stop(ssc):
         pass
     with pytest.raises(ConnectionRefusedError):
         await asyncio.open_connection("127.0.0.1", events.port)
+
+
+async def test_answers_are_sent_without_delay(ssc):
+    collected(posts := ssc.httpStream(0))
+    async with ssc:
+        (server,) = posts._server._server.servers
+        assert server.sockets[0].getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)

@@ -75,7 +75,8 @@ def test_everyday_lambdas_are_inlined(function):
     "function",
     [
         lambda x: outcome(x),
-        lambda x: x.f(n=1),
+        lambda x: x.split(maxsplit=1),
+        lambda frame: frame.query("@a"),
         eval("lambda x: len(x)", {"len": id}),
         lambda x, n=1: x + n,
         lambda *x: x,

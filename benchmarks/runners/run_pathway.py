@@ -6,7 +6,7 @@ import tempfile
 import time
 from pathlib import Path
 
-os.environ["PATHWAY_THREADS"] = "2"
+os.environ["PATHWAY_THREADS"] = str(len(os.sched_getaffinity(0)))
 
 import pathway as pw
 

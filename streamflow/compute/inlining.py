@@ -1,7 +1,8 @@
 """Writing a simple lambda's body into a fused loop, which saves a call for every record.
 
 Simple means built from parameters, constants, tuples, attributes, subscripts, operators, and calls
-of methods and of a few built-ins. Such a body means the same wherever it stands.
+of a few built-ins and of the methods of text and dicts. Such a body means the same wherever it
+stands. Other calls may not: pandas' `query` and warnings look at their caller's frame.
 """
 
 import dis
@@ -14,6 +15,7 @@ from typing import Any, NamedTuple
 _BUILT_INS = frozenset(
     {"abs", "bool", "float", "int", "len", "max", "min", "round", "str", "sum", "tuple"}
 )
+_METHODS = frozenset({*dir(str), "decode", "get", "items", "keys", "values"})
 
 
 class Body(NamedTuple):
@@ -77,8 +79,12 @@ def _body(code: CodeType, names: dict[str, str]) -> Body | None:
             stack[-1] += f".{value}"
         elif operation == "CALL":
             function, *arguments = stack[-value - 1 :]
+            if function not in _BUILT_INS and function.rpartition(".")[2] not in _METHODS:
+                return None
             stack[-value - 1 :], has_calls = [f"{function}({', '.join(arguments)})"], True
         elif operation == "BINARY_SUBSCR" or instruction.argrepr == "[]":
+            if stack[-2].strip("()").isdigit():  # the compiler would warn of it
+                return None
             stack[-2:] = [f"{stack[-2]}[{stack[-1]}]"]
         elif operation in ("BINARY_OP", "COMPARE_OP"):
             symbol = instruction.argrepr if operation == "BINARY_OP" else value

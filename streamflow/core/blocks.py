@@ -4,11 +4,11 @@ from abc import abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, TypeAlias, TypeVar
 
 from streamflow.core.lanes import listed, on_lane, paced, slices
-from streamflow.core.values import are_immutable, copy_value
+from streamflow.core.values import are_immutable, copy_values
 
 T = TypeVar("T")
 S = TypeVar("S", list[Any], range)
@@ -120,7 +120,8 @@ class RecordBlock(Block):
     def detached(self) -> "RecordBlock":
         if self.in_memory().immutable:
             return self
-        return RecordBlock(list(map(copy_value, paced(self.records))), immutable=False)
+        copies = (copy_values(list(part)) for part in slices([self.records]))
+        return RecordBlock(list(chain.from_iterable(copies)), immutable=False)
 
 
 @dataclass(eq=False)

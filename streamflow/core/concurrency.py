@@ -16,10 +16,11 @@ RECORDS_PER_TURN = 256  # of quick work on the loop, before other tasks get to r
 _STARTS_PER_TURN = 16
 
 
-async def map_in_turns(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+async def map_in_turns(function: Callable[[list[Any]], list[Any]], items: list[Any]) -> list[Any]:
+    """`function` maps a few items at a time."""
     results: list[Any] = []
     for start in range(0, len(items), RECORDS_PER_TURN):
-        results += map(function, items[start : start + RECORDS_PER_TURN])
+        results += function(items[start : start + RECORDS_PER_TURN])
         await asyncio.sleep(0)
     return results
 

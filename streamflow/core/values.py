@@ -89,6 +89,18 @@ def copy_value(value: Any) -> Any:
         return _copy_around_handles(value)
 
 
+def copy_values(values: list[Any]) -> list[Any]:
+    """Like `copy_value` for each, and several times as fast for rows of atoms."""
+    kinds = set(map(type, values))
+    if kinds <= ATOMS:
+        return values.copy()
+    if kinds in ({dict}, {list}):
+        parts = map(dict.values, values) if dict in kinds else values
+        if ATOMS.issuperset(map(type, chain.from_iterable(parts))):
+            return [value.copy() for value in values]
+    return list(map(copy_value, values))
+
+
 def _copy_around_handles(value: Any) -> Any:
     """Containers are data even if they hold a handle. Any other object that holds one is one."""
     if isinstance(value, tuple):

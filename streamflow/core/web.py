@@ -38,6 +38,8 @@ def is_loopback(host: str) -> bool:
 
 async def serve(app: Any, listener: socket.socket) -> Any:
     """A uvicorn server that has started. Await its `shutdown`."""
+    # Connections inherit it. Without it, each answer's body waits 40 ms for its head's receipt.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
     server = await run_in_thread(_new_server, app)
     await server.startup([listener])  # `serve` would take the host's signals
     return server

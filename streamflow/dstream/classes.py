@@ -5,9 +5,8 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from datetime import datetime
 from functools import partial
-from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, TypeAlias, TypeVar
 
 from streamflow.compute.partitioners import Partitioning
 from streamflow.compute.plan import Plan, Transformation
@@ -22,13 +21,8 @@ from streamflow.dstream.batchwise import Batchwise
 from streamflow.dstream.fallible import Fallible
 from streamflow.dstream.frames import ConvertedFrames, to_frames
 from streamflow.dstream.outputs import Outputs
+from streamflow.dstream.timed import Timed
 from streamflow.operators import keyed, records
-from streamflow.operators.event_time.shapes import (
-    IDLE_TIMEOUT,
-    MAX_JUMP,
-    Session,
-    Sliding,
-)
 from streamflow.operators.mapped_state import MapWithState, State
 from streamflow.operators.sliding import SlidingWindow
 from streamflow.operators.updated_state import UpdateState
@@ -36,9 +30,6 @@ from streamflow.operators.windows import KeyedWindow, Window
 from streamflow.rdd import RDD
 from streamflow.sinks import views
 from streamflow.sinks.mirrors import StateMirror
-
-if TYPE_CHECKING:
-    from streamflow.dstream.event_time import EventTimeWindows, JoinedDStream
 
 T_co = TypeVar("T_co", covariant=True)
 T = TypeVar("T")
@@ -50,7 +41,7 @@ S = TypeVar("S")
 Initial: TypeAlias = RDD[tuple[K, S]] | Mapping[K, S] | Iterable[tuple[K, S]] | None
 
 
-class DStream(Batchwise[T_co], Fallible[T_co], Outputs[T_co]):
+class DStream(Batchwise[T_co], Fallible[T_co], Timed[T_co], Outputs[T_co]):
     """A description, which holds no data. Plain functions run off the event loop."""
 
     def toFrames(
@@ -156,60 +147,6 @@ class DStream(Batchwise[T_co], Fallible[T_co], Outputs[T_co]):
         site = Site.of_caller("groupByKeyAndWindow")
         window = _WindowArguments(windowDuration, slideDuration, numPartitions, name)
         return self._keyed_window(site, window, partial(keyed.lists_by_key, site))
-
-    # Event time. The options of the watermark are explained in docs/event-time.md.
-
-    def eventTimeWindow(
-        self: DStream[T],
-        window: Sliding | Session,
-        time: Callable[[T], float | datetime],
-        key: Callable[[T], K] | None = None,
-        maxLateness: Duration = 0,
-        *,
-        value: Callable[[T], V] | None = None,
-        idleTimeout: Duration = IDLE_TIMEOUT,
-        maxJump: Duration = MAX_JUMP,
-        byPartition: bool = True,
-        numPartitions: int | None = None,
-        name: str | None = None,
-    ) -> EventTimeWindows[T, K, V]:
-        """Group records by `key(record)`, and by the windows that `time(record)` lies in.
-
-        A window is given once the newest time of every input is `maxLateness` past its end.
-        `value` picks what is aggregated; by default that is the record.
-        """
-        from streamflow.dstream.event_time import EventTimeWindows
-        from streamflow.dstream.watermarks import Watermarking
-
-        options = Watermarking(maxLateness, idleTimeout, maxJump, byPartition, numPartitions, name)
-        return EventTimeWindows(self, window, (time, key, value), options)
-
-    def intervalJoin(
-        self: DStream[tuple[K, V]],
-        other: DStream[tuple[K, U]],
-        time: Callable[[tuple[K, V]], float | datetime],
-        otherTime: Callable[[tuple[K, U]], float | datetime] | None = None,
-        *,
-        before: Duration = 0,
-        after: Duration = 0,
-        how: Literal["inner", "left"] = "inner",
-        maxLateness: Duration = 0,
-        idleTimeout: Duration = IDLE_TIMEOUT,
-        maxJump: Duration = MAX_JUMP,
-        byPartition: bool = True,
-        numPartitions: int | None = None,
-        name: str | None = None,
-    ) -> JoinedDStream[tuple[K, tuple[V, U | None]]]:
-        """Pair each record with those of `other` that have its key, and are near it in time.
-
-        They may be up to `before` earlier and up to `after` later. With `how="left"`, a record
-        that has found none by the time that is certain is paired with `None`.
-        """
-        from streamflow.dstream.event_time import interval_join
-        from streamflow.dstream.watermarks import Watermarking
-
-        options = Watermarking(maxLateness, idleTimeout, maxJump, byPartition, numPartitions, name)
-        return interval_join((self, other), (time, otherTime), before, after, how, options)
 
     # State
 

@@ -11,6 +11,7 @@ from streamflow.compute.streams import aspect_of
 from streamflow.core.arguments import Duration
 from streamflow.core.blame import UserFunction, user_function
 from streamflow.core.values import copy_value
+from streamflow.dstream.base import Base
 from streamflow.dstream.classes import DStream
 from streamflow.dstream.watermarks import Watermarked, Watermarking
 from streamflow.operators.event_time.aggregators import Aggregator, Collect, Count, Fold
@@ -32,7 +33,7 @@ class EventTimeWindows(Generic[T, K, V]):
 
     def __init__(
         self,
-        stream: DStream[T],
+        stream: Base[T],
         shape: Sliding | Session,
         functions: Sequence[Any],
         options: Watermarking,
@@ -103,7 +104,7 @@ class JoinedDStream(DStream[T]):
 
 
 def interval_join(
-    sides: Sequence[DStream[Any]],
+    sides: Sequence[Base[Any]],
     times: Sequence[Any],
     before: Duration,
     after: Duration,

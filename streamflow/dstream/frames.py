@@ -5,11 +5,11 @@ Underneath is a DStream with one `Frame` in each batch. Polars is imported by th
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Sequence
 from datetime import datetime
 from functools import cached_property, partial
 from operator import methodcaller
-from typing import TYPE_CHECKING, Any, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from streamflow.compute.plan import Transformation
 from streamflow.compute.streams import Aspect, Fork, Stream, aspect_of
@@ -20,11 +20,12 @@ from streamflow.core.errors import SchemaError
 from streamflow.core.failures import Failure
 from streamflow.core.places import Options
 from streamflow.dstream.base import require_one_slide
+from streamflow.dstream.frame_results import FrameLoop, Frames, frame_of, print_frame
 from streamflow.engine.contracts import Sink
 from streamflow.operators import records, saving
 from streamflow.operators.event_time.shapes import IDLE_TIMEOUT, MAX_JUMP, Sliding
 from streamflow.operators.reading import PathName
-from streamflow.rdd import RDD, Batch
+from streamflow.rdd import RDD
 from streamflow.sinks.callbacks import Callback
 from streamflow.sinks.destinations import destination
 from streamflow.sinks.mirrors import FrameMirror
@@ -34,18 +35,12 @@ if TYPE_CHECKING:
     import polars as pl
 
     from streamflow.dstream.classes import DStream
+    from streamflow.dstream.frame_results import BatchFrame
     from streamflow.dstream.frame_windows import EventTimeFrames
     from streamflow.dstream.outputs import SqlOutput
     from streamflow.frames.aggregation import Aggregation
     from streamflow.frames.frame import Frame
     from streamflow.frames.records import Format
-
-    class BatchFrame(pl.DataFrame):
-        """A plain `DataFrame`, which has been given these."""
-
-        batchId: int
-        time: datetime
-
 
 By: TypeAlias = str | Sequence[str] | None
 
@@ -155,20 +150,20 @@ class FrameStream:
 
     def pprint(self, num: int = 10) -> None:
         """Print each batch's time and its first `num` rows."""
-        show = partial(_print, arguments.integer("num", num, least=0))
+        show = partial(print_frame, arguments.integer("num", num, least=0))
         self._for_each("pprint", show)
 
     def results(self) -> AsyncIterable[BatchFrame]:
         """Every batch, for `async for`. It is an output: the job waits for its consumer."""
-        return _Frames(self._computed.results())
+        return Frames(self._computed.results())
 
     def live(self) -> AsyncIterable[BatchFrame]:
         """The newest committed batch each time. A slow reader never holds the job."""
-        return _Frames(self._computed.live())
+        return Frames(self._computed.live())
 
     def __aiter__(self) -> AsyncIterator[BatchFrame]:
         """Short for `results()`, in a job that has no other output."""
-        return _FrameLoop(self._computed.__aiter__())
+        return FrameLoop(self._computed.__aiter__())
 
     def saveAsParquetFiles(
         self, prefix: PathName, suffix: str | None = None, *, storageOptions: Options = None
@@ -189,7 +184,7 @@ class FrameStream:
         return self.toRecords().saveToSql(database, table, upsertKey, **options)
 
     def _for_each(self, operator: str, function: Callable[..., object]) -> None:
-        sink = Callback(operator, function, Sink.retries, Sink.retries_on, _frame_of)
+        sink = Callback(operator, function, Sink.retries, Sink.retries_on, frame_of)
         self._frames._program.add_output(operator, self._computed._stream, sink)
 
     @cached_property
@@ -307,43 +302,3 @@ def _of_all(step: Transformation, _: datetime, *batches: RDD[Frame]) -> RDD[Fram
             "one of its streams has rows, and another no columns yet; give it schema="
         )
     return None
-
-
-def _frame_of(batch: Batch[Frame]) -> BatchFrame:
-    (frame,) = batch.collect()
-    table = cast("BatchFrame", frame.table())
-    table.batchId, table.time = batch.batchId, batch.time
-    return table
-
-
-def _print(count: int, frame: BatchFrame) -> None:
-    import polars as pl
-
-    rule = "-" * 43
-    with pl.Config(tbl_rows=count, tbl_cols=-1):
-        print(rule, f"Time: {frame.time}", rule, frame, "", sep="\n", flush=True)
-
-
-class _Frames:
-    def __init__(self, batches: AsyncIterable[Batch[Frame]]) -> None:
-        self._batches = batches
-
-    def __aiter__(self) -> AsyncIterator[BatchFrame]:
-        return _FrameLoop(self._batches.__aiter__())
-
-
-class _FrameLoop:
-    """No generator: the loop inside must learn at once which task asks, and when it is dropped."""
-
-    def __init__(self, batches: AsyncIterator[Batch[Frame]]) -> None:
-        self._batches = batches
-
-    def __aiter__(self) -> _FrameLoop:
-        return self
-
-    def __anext__(self) -> Coroutine[Any, Any, BatchFrame]:
-        return _frame_of_next(self._batches.__anext__())
-
-
-async def _frame_of_next(batch: Any) -> BatchFrame:
-    return _frame_of(await batch)

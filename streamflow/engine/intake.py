@@ -11,7 +11,7 @@ from streamflow.core import codec
 from streamflow.core.blocks import Block, Rejection
 from streamflow.core.concurrency import RECORDS_PER_TURN, map_in_turns
 from streamflow.core.errors import JobFullError
-from streamflow.core.values import copy_value
+from streamflow.core.values import copy_values
 from streamflow.engine.events import ReceiverError
 
 if TYPE_CHECKING:
@@ -53,9 +53,7 @@ class Intake(Generic[T]):
     async def push_blocks(self, blocks: Iterable[Block]) -> None:
         """Push whole blocks, such as those of a `LineCutter`."""
         for block in blocks:
-            self._buffer.add_block(block)
-            if isinstance(block, Rejection):
-                self._buffer.status.note_rejection(self.source, block.reason)
+            self._add(block)
         await self.room()
 
     async def room(self) -> int:
@@ -77,7 +75,7 @@ class Intake(Generic[T]):
         It waits up to `timeout` for room, and returns once they are safe.
         """
         inbox, is_many = self._inbox, len(records) > RECORDS_PER_TURN
-        copies = await map_in_turns(self._copy, records) if is_many else [*map(self._copy, records)]
+        copies = await map_in_turns(self._copies, records) if is_many else self._copies(records)
         if self._job.errands.include_caller():
             self._buffer.add_records(copies)
         elif inbox.refuses_offers():
@@ -108,8 +106,7 @@ class Intake(Generic[T]):
 
     def reject(self, record: Any, reason: str) -> None:
         """Count and log input that cannot become a record, and pass it to `rejected()`."""
-        self._buffer.add_block(Rejection(record, reason))
-        self._buffer.status.note_rejection(self.source, reason)
+        self._add(Rejection(record, reason))
 
     def report(self, error: BaseException | None) -> None:
         """Show trouble that the receiver is riding out; `None` says that it is over."""
@@ -119,8 +116,15 @@ class Intake(Generic[T]):
             self._job.bus.emit(ReceiverError(self.source, error))
         status.error = error
 
-    def _copy(self, record: Any) -> Any:
-        if type(record) in _PLAIN or not self._inbox.log:
-            return copy_value(record)
+    def _add(self, block: Block) -> None:
+        self._buffer.add_block(block)
+        if isinstance(block, Rejection):
+            self._buffer.status.note_rejection(self.source, block.reason)
+
+    def _copies(self, records: list[Any]) -> list[Any]:
+        if _PLAIN.issuperset(map(type, records)):
+            return records.copy()
+        if not self._inbox.log:
+            return copy_values(records)
         # A record that the log could not take or give back must fail its sender, not the job.
-        return codec.decode(codec.encode(record, self._what), self._what)
+        return [codec.decode(codec.encode(record, self._what), self._what) for record in records]

@@ -17,7 +17,7 @@ from streamflow.core.blocks import chunks
 from streamflow.core.concurrency import RECORDS_PER_TURN, map_concurrently, map_in_turns
 from streamflow.core.errors import StreamingError
 from streamflow.core.failures import describe
-from streamflow.core.values import copy_value
+from streamflow.core.values import copy_value, copy_values
 from streamflow.operators.trying import Failed
 
 Call: TypeAlias = Callable[[Any], Awaitable[Any]]
@@ -164,7 +164,7 @@ def _on_copy(call: Call, record: Any) -> Awaitable[Any]:
 
 
 async def _on_copies(call: Call, records: list[Any]) -> Any:
-    return await call(await map_in_turns(copy_value, records))
+    return await call(await map_in_turns(copy_values, records))
 
 
 async def _or_failure(call: Call, record: Any) -> Any:

@@ -109,6 +109,8 @@ def _write_part(site: Site, form: Form, path: Path, pipe: Pipe) -> bytes | None:
 
 
 def _as_lines(chunk: list[Any]) -> bytes:
+    if set(map(type, chunk)) == {str}:
+        return "\n".join(chunk).encode() + b"\n"
     return b"".join([(r if isinstance(r, bytes) else str(r).encode()) + b"\n" for r in chunk])
 
 

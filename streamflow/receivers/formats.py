@@ -204,6 +204,8 @@ class Lines(Parser):
 class JsonLines(Lines):
     def _parse(self, lines: TextBlock) -> list[Block]:
         records, rejections, loads = [], [], json_loader(lines.data)
+        with suppress(orjson.JSONDecodeError):
+            return [RecordBlock(list(map(loads, paced(lines))))]
         for number, line in enumerate(paced(lines), lines.first_line):
             try:
                 records.append(loads(line))

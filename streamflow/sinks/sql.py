@@ -18,7 +18,7 @@ from streamflow.compute.streams import Answerer
 from streamflow.core import arguments, secrets
 from streamflow.core.backoff import retrying
 from streamflow.core.blame import Site
-from streamflow.core.blocks import chunks
+from streamflow.core.blocks import chunks, split_evenly
 from streamflow.core.errors import StreamingError
 from streamflow.core.failures import Failure, describe
 from streamflow.core.lanes import paced
@@ -151,7 +151,7 @@ class SqlSink(Sink[Any]):
                 raise error
             refusals.append((number, describe(getattr(error, "orig", None) or error)))
 
-        rows = await self._session.run_sync(self._rows, partitions, refuse)
+        runs = await self._session.run_sync(self._rows, partitions, refuse)
         progress = self._progress
         with self._telling_outages():
             async with self._begin() as connection:
@@ -159,8 +159,7 @@ class SqlSink(Sink[Any]):
                 claim = progress.update().where(self._ours, progress.c.batch < batch_id)
                 claimed = await connection.execute(claim, {"batch": batch_id, "refusals": "[]"})
                 if claimed.rowcount:
-                    for run in rows:
-                        await self._insert(connection, run, refuse)
+                    await self._insert(connection, runs, refuse)
                     if refusals:
                         saved = orjson.dumps(refusals := sorted(refusals)).decode()
                         await connection.execute(
@@ -186,7 +185,7 @@ class SqlSink(Sink[Any]):
                 if not self._columns.issuperset(values):
                     unknown = next(name for name in values if name not in self._columns)
                     raise ValueError(f"{self._table} has no column {unknown!r}")
-                if None in map(values.get, self._key):
+                if self._key and None in map(values.get, self._key):
                     raise ValueError(f"the row lacks a value for its key {self._key}")
                 rows.append(_Row(number, values))
             except (TypeError, ValueError) as error:
@@ -194,21 +193,25 @@ class SqlSink(Sink[Any]):
         alike = groupby(paced(rows), lambda row: row.values.keys())
         return [run for _, group in alike for run in chunks(group, _ROWS_AT_ONCE)]
 
-    async def _insert(self, connection: AsyncConnection, rows: list[_Row], refuse: Any) -> None:
-        """If the database refuses them, find which by halves."""
+    async def _insert(
+        self, connection: AsyncConnection, runs: list[list[_Row]], refuse: Any
+    ) -> None:
+        """If the database refuses them, find which: run by run, and then by halves."""
         try:
             async with connection.begin_nested():
-                await connection.execute(self._statement(rows[0].values), [r.values for r in rows])
+                for rows in runs:
+                    statement = self._statement(rows[0].values)
+                    await connection.execute(statement, [row.values for row in rows])
         except Exception as error:
             if not _is_a_rows_fault(error):
                 raise
-            if len(rows) == 1:
+            if len(runs) == len(rows) == 1:
                 refuse(*rows[0], error)
                 return
         else:
             return
-        await self._insert(connection, rows[: len(rows) // 2], refuse)
-        await self._insert(connection, rows[len(rows) // 2 :], refuse)
+        for part in runs if len(runs) > 1 else split_evenly(rows, 2):
+            await self._insert(connection, [part], refuse)
 
     def _statement(self, columns: Iterable[str]) -> Any:
         if not self._key:
@@ -240,6 +243,8 @@ def _async_url(text: str) -> sa.URL:
 
 
 def _values_of(record: Any) -> dict[str, Any]:
+    if type(record) is dict:
+        return record
     if isinstance(record, Mapping):
         return dict(record)
     if dataclasses.is_dataclass(record):

@@ -7,6 +7,8 @@ from uuid import UUID
 
 import sqlalchemy as sa
 
+_PLAIN = frozenset({int, float, str, bytes, type(None)})
+
 
 class _Whole(sa.TypeDecorator[Any]):
     """asyncpg would cut 1.9 down to 1."""
@@ -15,7 +17,7 @@ class _Whole(sa.TypeDecorator[Any]):
     cache_ok = True
 
     def process_bind_param(self, value: Any, dialect: sa.Dialect) -> Any:
-        if isinstance(value, float | Decimal) and value % 1:
+        if type(value) is not int and isinstance(value, float | Decimal) and value % 1:
             raise ValueError(f"{value} is not a whole number")
         return value
 
@@ -27,6 +29,8 @@ class _AsGiven(sa.TypeDecorator[Any]):
     cache_ok = True
 
     def process_bind_param(self, value: Any, dialect: sa.Dialect) -> Any:
+        if type(value) in _PLAIN:
+            return value
         if isinstance(value, datetime):
             return value.isoformat(" ", "microseconds")
         if isinstance(value, time):
