@@ -81,7 +81,7 @@ def test_a_large_batch_is_sampled_and_loses_nothing():
     nodes = by_operator(get(run(ssc), "/api/job").json())
     assert sum(total for _, total in flat(totals)) == 2 * sum(range(1, 100_000, 4))
     assert nodes["flatMap"]["records"] == 200_000
-    assert nodes["filter"]["records"] == pytest.approx(50_000, rel=0.25)
+    assert nodes["filter"]["records"] == pytest.approx(50_000, rel=0.3)
     assert (nodes["reduceByKey"]["records"], nodes["reduceByKey"]["estimated"]) == (3, False)
 
 
@@ -308,8 +308,8 @@ def test_a_job_that_is_cancelled_with_its_loop_tells_of_its_end():
 def test_a_slow_function_behind_a_selective_filter_is_found():
     ssc = StreamingContext()
     rare = ssc.queueStream([range(4000)]).filter(lambda n: n % 500 == 499)
-    collected(rare.map(lambda n: time.sleep(0.05)).countByValue())
-    assert by_operator(get(run(ssc), "/api/job").json())["map"]["seconds"] >= 5 * 0.05
+    collected(rare.map(lambda n: time.sleep(0.1)).countByValue())
+    assert by_operator(get(run(ssc), "/api/job").json())["map"]["seconds"] >= 5 * 0.1
 
 
 async def test_the_verdict_names_where_a_batch_is_stuck(ssc, clock, monkeypatch):

@@ -1,6 +1,7 @@
 """streamflow with lambdas or frames, read with `async for`. The sender shares the job's cores."""
 
 import asyncio
+import importlib
 import socket
 import tempfile
 import threading
@@ -12,6 +13,8 @@ from benchmarks.jobs import report, task
 from benchmarks.masters import started
 from streamflow import StreamingContext
 from streamflow.monitor import dashboard
+
+MONITOR = "monitor.apps", "monitor.event_log", "monitor.live"
 
 
 def totals_of(job, lines):
@@ -65,8 +68,10 @@ async def from_socket(job, files, backpressure=False):
 job, files, variant = task()
 variant, _, master = variant.partition("@")
 way, *extras = variant.split("+")
-if is_watched := "monitor" in extras:
-    import streamflow.monitor.apps  # noqa: F401 - start-up is left out
+is_watched = "monitor" in extras
+# Start-up is left out, and these are imported on first use.
+for module in "checkpoint.journal", "inputs.file_parts", *MONITOR * is_watched:
+    importlib.import_module(f"streamflow.{module}")
 source = way.removeprefix("frames ")
 if way.startswith("frames"):
     from benchmarks import columns

@@ -43,18 +43,23 @@ Loop = Callable[[Iterable[Any], dict[Any, Any]], Any]
 
 
 def run_fused(
-    records: Iterable[Any], steps: Sequence[Step], fold: Fold | None, locate: Callable[[Any], str]
+    records: Iterable[Any],
+    steps: Sequence[Step],
+    fold: Fold | None,
+    locate: Callable[[Any], str],
+    count: int | None = None,
 ) -> Any:
     """Put `records` through `steps`: a lazy iterator, or with a `fold` the folded dict.
 
-    `locate` says, for an error's note, where one of `records` came from.
+    `locate` says, for an error's note, where one of `records` came from. Their `count`, if that is
+    known, makes measuring cheaper.
     """
     plain, folded = _fuse(steps, fold, locate), dict[Any, Any]()
     if not any(map(metering.is_metered, steps)):
         return plain(records, folded)
     tallies: list[metering.Tally] = []
     timed = _fuse([metering.timed_step(step, tallies) for step in steps], fold, locate)
-    runs = metering.runs(records, tallies)
+    runs = metering.runs(records, tallies, count)
     results = ((timed if is_timed else plain)(run, folded) for is_timed, run in runs)
     return deque(results, maxlen=1)[0] if fold else chain.from_iterable(results)
 

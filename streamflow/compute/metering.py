@@ -1,6 +1,6 @@
 """What each step of a task costs and gives. Timing every call would double the cost of cheap ones.
 
-So the first records are timed, and after those as many as a hundredth of the time pays for. They
+So the first records are timed, and after those as many as 0.25% of the time pays for. They
 stand for the rest.
 """
 
@@ -23,7 +23,7 @@ from streamflow.core.blame import Function
 R = TypeVar("R")
 
 _FIRST, _FEW = 256, 64
-_TIMING_SECONDS, _BUDGET = 0.25e-6, 0.01  # what timing one call costs; and of all the time
+_TIMING_SECONDS, _BUDGET = 0.25e-6, 0.0025  # what timing one call costs; and of all the time
 
 _random = Random()  # not the module's own, which a user may have seeded
 
@@ -79,24 +79,31 @@ def is_metered(step: Step) -> bool:
     return step.node is not None and _tallies.get() is not None
 
 
-def runs(records: Iterable[Any], tallies: list[Tally]) -> Iterator[tuple[bool, Iterator[Any]]]:
+def runs(
+    records: Iterable[Any], tallies: list[Tally], total: int | None = None
+) -> Iterator[tuple[bool, Iterator[Any]]]:
     """`records` in runs, each to be used up in turn, and whether it is to be timed."""
     ticks = repeat(True, sys.maxsize)
-    counted = compress(records, ticks)  # counts them at no cost in Python
-    began, timed = now(), 0
+    rest = compress(records, ticks) if total is None else iter(records)  # which counts them
+
+    def taken(count: int) -> int:
+        return sys.maxsize - length_hint(ticks) if total is None else min(count, total)
+
+    began, timed, seen = now(), 0, 0
     for size in chain([_FIRST], repeat(_FEW)):
-        before = sys.maxsize - length_hint(ticks)
-        yield True, islice(counted, size)
-        if (seen := sys.maxsize - length_hint(ticks)) < before + size:
+        before = seen
+        yield True, islice(rest, size)
+        if (seen := taken(before + size)) < before + size:
             return
         timed += size
         cost = _TIMING_SECONDS * sum(tally.calls for tally in tallies) / timed
         one_in = cost / (_BUDGET * (now() - began + 1e-9) / seen)
         if size == _FEW and one_in > 1:  # no more than have been seen, since those may mislead
-            skipped = min(size * (one_in - 1), seen) * _random.uniform(0.5, 1.5)
-            yield False, islice(counted, int(skipped))
+            skipped = int(min(size * (one_in - 1), seen) * _random.uniform(0.5, 1.5))
+            yield False, islice(rest, skipped)
+            seen = taken(seen + skipped)
         for tally in tallies:
-            tally.settle((sys.maxsize - length_hint(ticks) - before) / size)
+            tally.settle((seen - before) / size)
 
 
 def timed_step(step: Step, tallies: list[Tally]) -> Step:

@@ -92,7 +92,10 @@ class Pipe:
                 records = _map_partition(step.function, records)
             else:
                 fusible.append(step)
-        return run_fused(records, fusible, fold, self._locate) if fusible or fold else records
+        if not (fusible or fold):
+            return records
+        count = count_records(self.blocks) if len(fusible) == len(self.steps) else None
+        return run_fused(records, fusible, fold, self._locate, count)
 
     def _locate(self, record: Any) -> str:
         for block in self.blocks:
