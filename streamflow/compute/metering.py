@@ -22,7 +22,7 @@ from streamflow.core.blame import Function
 
 R = TypeVar("R")
 
-_FIRST, _FEW = 256, 64
+_FIRST, _FEW = 128, 16
 _TIMING_SECONDS, _BUDGET = 0.25e-6, 0.0025  # what timing one call costs; and of all the time
 
 _random = Random()  # not the module's own, which a user may have seeded

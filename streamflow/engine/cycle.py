@@ -74,11 +74,11 @@ class Cycle:
                     await self.scaler.grant(self.workforce)
                     await self._run_tick(tick)
                 await self.bus.caught_up()
-            with suppress(WorkerLostError):
-                await self.reporter.measure_state(self.graph, self.lane, is_last=True)
         except ConsumerAbsent:
             pass
         await self.workforce.turn.acquire()  # for good
+        with suppress(WorkerLostError):
+            await self.reporter.measure_state(self.graph, self.lane, is_last=True)
         await self.journal.settle(self.progress)
 
     async def _replay(self, plan: BatchPlan) -> None:

@@ -41,7 +41,6 @@ class Scan(NamedTuple):
 class Move(NamedTuple):
     """Of the watermark, in one batch. At the end of input `after` is endless."""
 
-    tick: int
     before: int | None
     after: float
 
@@ -90,11 +89,8 @@ class EventTime(Operator):
         self._late_reports = self._jump_reports = 0
 
     def restore(self, saved: Saved | None, tick: int) -> None:
-        executor, count, new = (
-            self._setting.scheduler.executor,
-            self._to.numPartitions,
-            self._logic.store,
-        )
+        executor, count = self._setting.scheduler.executor, self._to.numPartitions
+        new = self._logic.store
         if saved is None:
             self._stores = Shelved.of(executor, [partial(new, Table()) for _ in range(count)])
         else:
@@ -118,7 +114,7 @@ class EventTime(Operator):
         ]
         watermark.advance(outlook, seen, setting.running.floor)
         after = -math.inf if watermark.value is None else watermark.value
-        move = Move(tick, before, math.inf if watermark.has_ended else after)
+        move = Move(before, math.inf if watermark.has_ended else after)
         scans = list(chain.from_iterable(sides))
         pipes = [
             Pipe([each.pieces[index] for each in scans if index in each.pieces])
