@@ -109,6 +109,7 @@ class Writer:
             raise CheckpointInUseError(f"another job is using {self._home.parent}") from None
 
     def _remove_orphans(self) -> None:
+        (self._home / "large").mkdir(0o700, exist_ok=True)  # many ways to copy drop an empty one
         in_use = {file for (file,) in self._connection.execute("SELECT file FROM blobs")}
         for path in list((self._home / "large").iterdir()):
             if path.name not in in_use:

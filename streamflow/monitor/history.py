@@ -78,7 +78,7 @@ class LoggedRun:
             is_running = any(map(self._folder.is_being_written, self._parts()[-2:]))
             for part in self._parts():
                 with suppress(FileNotFoundError):  # it was the oldest
-                    self._catch_up(part)
+                    self._catch_up(part, is_running)
             if (run := self._run) is None:
                 yield None, NOT_STARTED if is_running else crashed(run)
             else:
@@ -98,12 +98,13 @@ class LoggedRun:
             raise LookupError(f"{self._folder.name} holds no run {self._name}")
         return parts
 
-    def _catch_up(self, part: Entry) -> None:
+    def _catch_up(self, part: Entry, is_running: bool) -> None:
         offset = self._offset if part.path == self._part else 0
         if part.path < self._part or part.size <= offset:
             return
         data = self._folder.read(part, offset)
-        data = data[: data.rfind(b"\n") + 1]
+        if is_running:  # its last line may yet grow
+            data = data[: data.rfind(b"\n") + 1]
         for record in records_in(data):
             if self._run:
                 self._run.add(record)
