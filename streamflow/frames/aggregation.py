@@ -60,8 +60,8 @@ class Aggregation:
         """The parts of each row by itself."""
         schema = batch.lazy().collect_schema()
         for column in (*self.by, *(column for _, column, _ in self.outputs)):
-            if column not in schema and column != ALL_ROWS:
-                raise pl.exceptions.ColumnNotFoundError(f"{column!r} is none of {schema.names()}")
+            if column != ALL_ROWS:
+                require_column(column, schema.names())
         units = {name: _unit(*part, schema) for name, part in self.parts.items()}
         return batch.then(lambda rows: rows.with_columns(**units).select(*self.by, *units)).table()
 
@@ -111,6 +111,11 @@ class Aggregation:
                 f"{name} no longer fits {dtype} for the key {key}; cast the column to Float64"
             )
         return narrow
+
+
+def require_column(column: str, names: list[str]) -> None:
+    if column not in names:
+        raise pl.exceptions.ColumnNotFoundError(f"{column!r} is none of {names}")
 
 
 def check_names(columns: list[str]) -> None:

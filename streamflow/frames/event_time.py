@@ -14,7 +14,7 @@ from streamflow.compute.streams import Aspect
 from streamflow.compute.task import Pipe
 from streamflow.core.blame import Site
 from streamflow.core.blocks import Partition, RecordBlock
-from streamflow.frames.aggregation import TIME, Aggregation
+from streamflow.frames.aggregation import TIME, Aggregation, require_column
 from streamflow.frames.frame import Frame, joined
 from streamflow.operators.event_time.ledger import Ledger
 from streamflow.operators.event_time.operator import Move, Scan
@@ -149,8 +149,7 @@ class _Segments(Ledger):
 
 
 def _microseconds(rows: pl.DataFrame, column: str) -> pl.Series:
-    if column not in rows.columns:
-        raise pl.exceptions.ColumnNotFoundError(f"{column!r} is none of {rows.columns}")
+    require_column(column, rows.columns)
     times = rows[column]
     if isinstance(dtype := times.dtype, pl.Datetime):
         if dtype.time_zone is None:

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
@@ -115,7 +116,7 @@ class LoggedRun:
 
 def records_in(data: bytes) -> Iterator[Record]:
     """A line that a kill or a full disk has cut short is passed over."""
-    for line in data.removeprefix(b"\xef\xbb\xbf").splitlines():
+    for line in data.removeprefix(BOM_UTF8).splitlines():
         with suppress(orjson.JSONDecodeError):
             record = orjson.loads(line)
             if isinstance(record, dict) and {"event", "at"} <= record.keys():

@@ -7,7 +7,7 @@ from heapq import nlargest
 from typing import Any
 
 from streamflow.monitor.records import Record
-from streamflow.monitor.series import Point, Series
+from streamflow.monitor.series import Point, Series, records_taken
 
 BOUNDS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)  # of histograms, in seconds
 
@@ -160,6 +160,5 @@ class Run:
 
 
 def _listed(batch: Record) -> Record:
-    records = sum(each["records"] for each in batch["inputs"].values())
     shown = {name: batch[name] for name in ("id", "time", "seconds", "delay")}
-    return shown | {"records": records, "failed": bool(batch["error"])}
+    return shown | {"records": records_taken(batch), "failed": bool(batch["error"])}

@@ -8,6 +8,10 @@ from streamflow.monitor.records import Record
 POINTS = 400
 
 
+def records_taken(batch: Record) -> int:
+    return sum(each["records"] for each in batch["inputs"].values())
+
+
 @dataclass(slots=True)
 class Point:
     """Of one batch or several. Their times are those of the worst, so that no spike is lost."""
@@ -22,7 +26,7 @@ class Point:
 
     @classmethod
     def of(cls, batch: Record, span: float) -> "Point":
-        records = sum(each["records"] for each in batch["inputs"].values())
+        records = records_taken(batch)
         return cls(batch["at"], batch["id"], 1, records, span, batch["seconds"], batch["delay"])
 
     def __add__(self, later: "Point") -> "Point":
