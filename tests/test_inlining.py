@@ -7,13 +7,15 @@ from hypothesis import strategies as st
 from streamflow import Context
 from streamflow.compute.inlining import inline
 
+NAMES = {}
+
 values = st.recursive(
     st.integers(-9, 9) | st.floats() | st.text("a{}'\n\\", max_size=3) | st.none() | st.booleans(),
     lambda inner: st.tuples(inner, inner),
     max_leaves=4,
 )
 operators = st.sampled_from(
-    ["+", "-", "*", "/", "//", "%", "&", "|", "==", "!=", "<", ">=", "and", "or", "in"]
+    ["+", "-", "*", "/", "//", "%", "&", "|", "==", "!=", "<", ">=", "and", "or", "in", "not in"]
 )
 expressions = st.recursive(
     st.sampled_from(["x", "y", "x", "y", "value", "1", "-2", "-0.0", "1e999", "True", "'{}\\n'"]),
@@ -22,6 +24,7 @@ expressions = st.recursive(
         | st.builds("({}, {})".format, inner, inner)
         | st.builds("({})[{}]".format, inner, inner)
         | st.builds("({}).real".format, inner)
+        | st.builds("({} {} None)".format, inner, st.sampled_from(["is", "is not"]))
         | st.builds("(-{})".format, inner)
         | st.builds("{}({})".format, st.sampled_from(["str", "len", "int", "repr"]), inner)
         | st.builds("({}).count({})".format, inner, inner)
@@ -65,10 +68,12 @@ def test_an_inlined_lambda_does_what_calling_it_does(expression, x, y):
         lambda p: (p.user, p.n * 2),
         lambda line: line.split(","),
         lambda row: (row[0], int(row[1])),
+        lambda e: (NAMES[e["id"]], e["x"] is None),
+        lambda e: e not in NAMES,
     ],
 )
 def test_everyday_lambdas_are_inlined(function):
-    assert inline(function, "record")
+    assert inline(function, "scope", "record")
 
 
 @pytest.mark.parametrize(
@@ -80,11 +85,12 @@ def test_everyday_lambdas_are_inlined(function):
         eval("lambda x: len(x)", {"len": id}),
         lambda x, n=1: x + n,
         lambda *x: x,
+        lambda x: (x, undefined),  # noqa: F821
         str,
     ],
 )
 def test_all_else_is_called(function):
-    assert inline(function, "record") is None
+    assert inline(function, "scope", "record") is None
 
 
 def test_the_traceback_of_an_inlined_lambda_shows_its_line():

@@ -86,7 +86,7 @@ def _fuse(steps: Sequence[Step], fold: Fold | None, locate: Callable[[Any], str]
 class _Writer:
     def __init__(self) -> None:
         self.lines: list[_Line] = []
-        self.functions: list[Callable[..., Any]] = []
+        self.functions: list[Any] = []  # or of one that is inlined, its globals
         self._record = "r0"
         self._parts: tuple[str, str] | None = None  # of the pair that the last line makes
 
@@ -156,9 +156,10 @@ class _Writer:
         self.lines.append(_Line(code, site, self._record, hint=hint))
 
     def _call(self, template: str, function: Function, *arguments: str) -> Body:
-        inlined = inline(function.call, *arguments)
-        body = inlined or Body(f"f{len(self.functions)}({', '.join(arguments)})", None, True)
-        self.functions.append(function.call)
+        name = f"f{len(self.functions)}"
+        inlined = inline(function.call, name, *arguments)
+        body = inlined or Body(f"{name}({', '.join(arguments)})", None, True)
+        self.functions.append(function.call.__globals__ if inlined else function.call)
         code = template.format(body.expression)
         self.lines.append(_Line(code, function.site, self._record, inlined and function.call))
         return body

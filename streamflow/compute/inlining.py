@@ -1,8 +1,8 @@
 """Writing a simple lambda's body into a fused loop, which saves a call for every record.
 
-Simple means built from parameters, constants, tuples, attributes, subscripts, operators, and calls
-of a few built-ins and of the methods of text and dicts. Such a body means the same wherever it
-stands. Other calls may not: pandas' `query` and warnings look at their caller's frame.
+Simple means built from parameters, globals, constants, tuples, attributes, subscripts, operators,
+and calls of a few built-ins and of the methods of text and dicts. Such a body means the same
+wherever it stands. Other calls may not: pandas' `query` and warnings look at their caller's frame.
 """
 
 import dis
@@ -12,10 +12,10 @@ from functools import lru_cache
 from types import CodeType, FunctionType, TracebackType
 from typing import Any, NamedTuple
 
-_BUILT_INS = frozenset(
-    {"abs", "bool", "float", "int", "len", "max", "min", "round", "str", "sum", "tuple"}
-)
+from streamflow.compute.purity import BUILT_INS
+
 _METHODS = frozenset({*dir(str), "decode", "get", "items", "keys", "values"})
+_TESTS = {"CONTAINS_OP": ("in", "not in"), "IS_OP": ("is", "is not")}
 
 
 class Body(NamedTuple):
@@ -24,13 +24,15 @@ class Body(NamedTuple):
     has_calls: bool  # or it changes nothing
 
 
-def inline(function: Callable[..., Any], *arguments: str) -> Body | None:
-    """What does the same as calling `function` on the named variables, if that is simple."""
+def inline(function: Callable[..., Any], scope: str, *arguments: str) -> Body | None:
+    """What does the same as calling `function` on the named variables, if that is simple.
+
+    The variable `scope` is to hold the function's globals.
+    """
     if type(function) is not FunctionType or (code := function.__code__).co_name != "<lambda>":
         return None
-    if any(name in function.__globals__ for name in _BUILT_INS.intersection(code.co_names)):
-        return None
-    return _checked_body(code, arguments)
+    own = frozenset(name for name in code.co_names if name in function.__globals__)
+    return None if own & BUILT_INS else _checked_body(code, own, scope, arguments)
 
 
 def add_frame(traceback: TracebackType, function: Callable[..., Any]) -> None:
@@ -42,18 +44,21 @@ def add_frame(traceback: TracebackType, function: Callable[..., Any]) -> None:
 
 
 @lru_cache(maxsize=1024)
-def _checked_body(code: CodeType, arguments: tuple[str, ...]) -> Body | None:
+def _checked_body(
+    code: CodeType, own: frozenset[str], scope: str, arguments: tuple[str, ...]
+) -> Body | None:
     parameters = code.co_varnames
     if not code.co_argcount == len(parameters) == len(arguments):
         return None
-    body = _body(code, {name: name for name in parameters})
+    body = _body(code, {name: name for name in (*own, *parameters)})
     if body is None:
         return None
     # Bytecode changes with every Python. A reading of it counts only if it compiles to the same.
     again = eval(f"lambda {', '.join(parameters)}: {body.expression}", {}).__code__
     if _instructions(again) != _instructions(code):
         return None
-    return _body(code, dict(zip(parameters, arguments, strict=True)))
+    in_scope = {name: f"{scope}[{name!r}]" for name in own}
+    return _body(code, in_scope | dict(zip(parameters, arguments, strict=True)))
 
 
 def _instructions(code: CodeType) -> list[tuple[str, str]]:
@@ -69,8 +74,8 @@ def _body(code: CodeType, names: dict[str, str]) -> Body | None:
             stack += [names[name] for name in (value if isinstance(value, tuple) else [value])]
         elif operation in ("LOAD_CONST", "LOAD_SMALL_INT") and not isinstance(value, CodeType):
             stack.append(f"({value!r})")
-        elif operation == "LOAD_GLOBAL" and value in _BUILT_INS:
-            stack.append(value)
+        elif operation == "LOAD_GLOBAL" and (value in BUILT_INS or value in names):
+            stack.append(names.get(value, value))
         elif operation == "BUILD_TUPLE" and value:
             parts = stack[-value:]
             stack[-value:] = [f"({', '.join(parts)},)"]
@@ -79,7 +84,7 @@ def _body(code: CodeType, names: dict[str, str]) -> Body | None:
             stack[-1] += f".{value}"
         elif operation == "CALL":
             function, *arguments = stack[-value - 1 :]
-            if function not in _BUILT_INS and function.rpartition(".")[2] not in _METHODS:
+            if function not in BUILT_INS and function.rpartition(".")[2] not in _METHODS:
                 return None
             stack[-value - 1 :], has_calls = [f"{function}({', '.join(arguments)})"], True
         elif operation == "BINARY_SUBSCR" or instruction.argrepr == "[]":
@@ -89,6 +94,8 @@ def _body(code: CodeType, names: dict[str, str]) -> Body | None:
         elif operation in ("BINARY_OP", "COMPARE_OP"):
             symbol = instruction.argrepr if operation == "BINARY_OP" else value
             stack[-2:] = [f"({stack[-2]} {symbol} {stack[-1]})"]
+        elif operation in _TESTS:
+            stack[-2:] = [f"({stack[-2]} {_TESTS[operation][value]} {stack[-1]})"]
         elif operation not in ("RESUME", "RETURN_VALUE", "PRECALL", "PUSH_NULL"):
             return None
     return Body(stack[-1], pair[1:] if pair[0] == stack[-1] else None, has_calls)
