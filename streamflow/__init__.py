@@ -1,5 +1,8 @@
 """Spark Streaming's model as an asyncio library."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from streamflow.compute.hashing import portable_hash
 from streamflow.conf import Conf
 from streamflow.context import Context
@@ -72,3 +75,10 @@ __all__ = [
     "WorkerLostError",
     "portable_hash",
 ]
+
+if not TYPE_CHECKING:  # or a type checker would take any name
+
+    def __getattr__(name: str) -> object:
+        if name in ("checkpoint", "monitor", "testing"):
+            return import_module(f"{__name__}.{name}")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

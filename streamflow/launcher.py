@@ -5,6 +5,7 @@ import inspect
 import os
 import signal
 import sys
+import time
 from pathlib import Path
 from types import CodeType, FrameType, ModuleType
 from typing import Any
@@ -16,6 +17,7 @@ from streamflow.core import arguments, launch
 from streamflow.streaming import StreamingContext, every_context
 
 _GUARDS = ("__name__ == '__main__'", "'__main__' == __name__")
+_ECHO_SECONDS = 0.1  # `timeout` and others signal a process, and then its group
 
 
 class LaunchError(Exception):
@@ -49,7 +51,7 @@ class _Stopper:
     """The first signal drains every job, or exits if none has begun. A second exits at once."""
 
     def __init__(self) -> None:
-        self._is_draining = False
+        self._signalled: float | None = None
         self.listen()
 
     def listen(self) -> None:
@@ -57,11 +59,13 @@ class _Stopper:
             signal.signal(number, self._handle)
 
     def _handle(self, number: int, _: FrameType | None) -> None:
-        if self._is_draining:
-            os._exit(128 + number)
+        if self._signalled is not None:
+            if time.monotonic() - self._signalled > _ECHO_SECONDS:
+                os._exit(128 + number)
+            return
         if not StreamingContext.getActive():
             raise SystemExit(128 + number)
-        self._is_draining = True
+        self._signalled = time.monotonic()
         os.write(2, b"finishing the records that were accepted; a second signal exits at once\n")
         for ssc in every_context():
             ssc.requestStop()

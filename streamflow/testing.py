@@ -59,7 +59,7 @@ def run_batches(
     count = max(map(len, queues)) if batches is None else arguments.integer("batches", batches)
     ssc = StreamingContext(context, batchDuration, clock=ManualClock())
     stream = build(*(ssc.queueStream([*queue, *[[]] * count][:count]) for queue in queues))
-    arguments.instance("what build returns", stream, DStream)
+    arguments.instance("what build returns", stream, DStream, "; for frames, add toRecords()")
     results: list[list[T] | None] = [None] * count
 
     def record(batch: Batch[T]) -> None:

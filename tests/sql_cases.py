@@ -164,6 +164,8 @@ def test_a_missing_table_or_key_fails_the_start(database):
     table = Table(database)
     with pytest.raises(StreamingError, match="'wrod', which is no column"):
         table.save(upsertKey="wrod")
+    with pytest.raises(StreamingError, match="upsertKey needs a unique index"):
+        table.save(upsertKey="n; --")
     table.name = "nowhere"
     with pytest.raises(StreamingError, match="has no table 'nowhere'"):
         table.save()

@@ -236,11 +236,12 @@ def test_a_full_disk_is_a_clear_error_and_advances_nothing(tmp_path, size):
     summary = json.loads(inspect(tmp_path, "--json").output)
     assert summary["unfinished_batch"] in (None, {"id": int(job.stdout.split()[-1]), "time": ANY})
     committed_count = summary["last_batch"]["id"] + 1 if summary["last_batch"] else 0
+    listed = [[(n, str(n % 9) * size)] for n in range(committed_count + 1)]
     ssc = StreamingContext(batchDuration=0.01)
     ssc.checkpoint(tmp_path)
-    counts = collected(ssc.queueStream([[]] * (committed_count + 1)).updateStateByKey(last).count())
+    counts = collected(ssc.queueStream(listed).updateStateByKey(last).count())
     asyncio.run(ssc.run(availableNow=True))
-    assert counts == [[committed_count]]
+    assert counts == [[committed_count + 1]]
 
 
 def test_a_forked_child_does_not_keep_the_lock_of_a_killed_job(tmp_path):

@@ -8,8 +8,9 @@ import pytest
 
 from streamflow import CheckpointError, StreamingContext
 from streamflow.checkpoint import MemoryStore
+from streamflow.sinks import Sink
 from streamflow.testing import ManualClock
-from tests.helpers import collected, items, running_sum
+from tests.helpers import Crash, collected, items, running_sum
 
 
 @pytest.fixture
@@ -162,3 +163,57 @@ async def test_sources_that_changed_places_are_refused(tmp_path):
     for names in ("ba", "bc"):
         with pytest.raises(CheckpointError, match=r"b as textFileStream#2, .* as textFileStream#1"):
             await read(*names)
+
+
+class Target(Sink):
+    def __init__(self, origin, fails):
+        self.origin, self.fails = origin, fails
+
+    async def stage(self, batch):
+        if self.fails:
+            raise Crash
+
+
+async def write_to(store, targets, fails=False):
+    """Each target is a letter for where it writes, and a factor for what."""
+    ssc = StreamingContext()
+    ssc.checkpoint(store)
+    numbers = ssc.queueStream([[1]])
+    for origin, factor in targets.split():
+        numbers.map(partial(scaled, int(factor), [1])).saveTo(Target(origin, fails))
+    await ssc.run(availableNow=True)
+    return ssc.status().batch_id
+
+
+@pytest.mark.parametrize("edited", ["a2 a1", "a2", "a3 a1 a2", "b1 a1 a2", "a3"])
+async def test_unnamed_outputs_may_not_move_while_a_batch_is_unfinished(edited):
+    with pytest.raises(Crash):
+        await write_to(store := MemoryStore(), "a1 a2", fails=True)
+    with pytest.raises(CheckpointError, match=r"batch 0 is unfinished, and the output saveTo#1"):
+        await write_to(store, edited)
+    await write_to(store, "a1 a2")
+    assert await write_to(store, edited) == 0
+
+
+@pytest.mark.parametrize("edited", ["a1 a2 a3", "a1", "a3 a4"])
+async def test_they_may_be_mended_or_added_to(edited):
+    with pytest.raises(Crash):
+        await write_to(store := MemoryStore(), "a1 a2", fails=True)
+    assert await write_to(store, edited) == 0
+
+
+async def test_a_list_goes_on_if_it_has_grown_and_begins_anew_if_it_is_another():
+    store = MemoryStore()
+
+    async def read(batches):
+        ssc = StreamingContext()
+        ssc.checkpoint(store)
+        seen = collected(ssc.queueStream(batches))
+        await ssc.run(availableNow=True)
+        return seen
+
+    assert await read([[1], [2]]) == [[1], [2]]
+    assert await read([[1], [2], [3]]) == [[3]]
+    assert await read([[1], [2], [3]]) == []
+    assert await read([[1], [5], [3], [4]]) == [[1], [5], [3], [4]]
+    assert await read([[9]]) == [[9]]

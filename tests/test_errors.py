@@ -192,3 +192,23 @@ def test_a_bad_argument_fails_where_it_is_written(mistake, kind, message):
     ssc = StreamingContext()
     with pytest.raises(kind, match=message):
         mistake(ssc, ssc.queueStream([[1]]))
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda s: s.reduceByKey(max),
+        lambda s: s.groupByKey(),
+        lambda s: s.mapValues(str),
+        lambda s: s.join(s.map(lambda _: (1, 1))),
+        lambda s: s.map(lambda _: (1, 1)).join(s),
+        lambda s: s.partitionBy(2),
+        lambda s: s.updateStateByKey(lambda new, old: 1),
+        lambda s: s.mapWithState(lambda key, value, state: 1),
+        lambda s: s.intervalJoin(s, lambda _: 1),
+    ],
+)
+def test_a_dict_of_two_fields_is_no_pair(build):
+    with pytest.raises(TypeError, match="a dict is not a pair") as raised:
+        run_batches(build, [[{"shop": "ber", "amount": 1}]])
+    assert "needs (key, value) pairs" in raised.value.__notes__[0]

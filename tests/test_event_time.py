@@ -441,6 +441,14 @@ def test_a_column_that_holds_no_times_is_named(bad, message):
         run_batches(build, [[{"t": bad}]])
 
 
+def test_a_replay_whose_times_are_each_a_jump_apart_closes_windows_as_it_goes():
+    given = run_batches(
+        lambda s: s.eventTimeWindow(Tumbling(60), lambda t: t).count(),
+        [[1e9 + day * 86400] for day in range(12)],
+    )
+    assert [len(windows) for windows in given[4:11]] == [1] * 7
+
+
 def test_one_time_less_than_a_jump_ahead_is_not_followed_if_the_input_goes_on_behind_it():
     assert both([[1, 3000, 2, 3], [4]])[:2] == [[], []]
 

@@ -10,3 +10,8 @@ def test_importing_loads_no_extra():
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert "streamflow.streaming" in loaded
     assert set(loaded) & set(f"{EXTRAS} {MORE}".split()) == set()
+
+
+def test_the_lazy_modules_are_attributes_too():
+    program = "import streamflow as s; print(s.monitor.dashboard.__name__, s.testing.__name__)"
+    assert subprocess.check_output([sys.executable, "-c", program]).split()[0] == b"dashboard"

@@ -160,6 +160,24 @@ def test_sigterm_drains_the_job(tmp_path, target, ending):
     assert {path.name for path in tmp_path.iterdir()} - {"__pycache__"} == {"app.py", "state"}
 
 
+def test_a_signal_that_comes_twice_at_once_is_one(tmp_path):
+    text = """
+        import os, time, streamflow
+
+        def signal_twice(batch):
+            for _ in range(2):
+                os.kill(os.getpid(), 15)
+                time.sleep(0.005)
+
+        ssc = streamflow.StreamingContext(batchDuration=0.3)
+        ssc.pushStream().foreachRDD(signal_twice)
+    """
+    script(tmp_path, text)
+    with process(*RUN, "app.py", cwd=tmp_path) as job:
+        assert "finishing the records" in job.communicate()[1]
+    assert job.returncode == 0
+
+
 def test_a_failed_job_exits_with_an_error(tmp_path):
     script(tmp_path, SERVER)
     command = *RUN, "app.py:make", "--", str(port := free_port())

@@ -22,7 +22,7 @@ from typing import Any, NamedTuple
 from streamflow.compute import metering
 from streamflow.compute.inlining import Body, add_frame, inline
 from streamflow.compute.steps import Fold, Step
-from streamflow.core.blame import NEEDS_PAIRS, Function, Site
+from streamflow.core.blame import NEEDS_PAIRS, Function, Site, refuse_dict
 from streamflow.core.values import copy_value
 
 MAX_STEPS = 16  # Python compiles at most 20 nested blocks
@@ -141,6 +141,7 @@ class _Writer:
         """A variable or a number for each of the latest record's key and value."""
         names = f"key{len(self.lines)}", f"value{len(self.lines)}"
         if self._parts is None:
+            self._add(f"if type({self._record}) is dict: refuse_dict()", site, NEEDS_PAIRS)
             self._add(f"{names[0]}, {names[1]} = {self._record}", site, NEEDS_PAIRS)
             return names
         # Taken apart where it is written, the pair is never built.
@@ -184,6 +185,6 @@ def _compile(body: tuple[str, ...], function_count: int) -> Callable[..., Any]:
         "  raise",
         " return folded",
     ]
-    namespace: dict[str, Any] = {"copy": copy_value, "absent": object()}
+    namespace: dict[str, Any] = {"copy": copy_value, "refuse_dict": refuse_dict, "absent": object()}
     exec(compile("\n".join(lines), "<streamflow fused loop>", "exec"), namespace)
     return namespace["fused"]  # type: ignore[no-any-return]

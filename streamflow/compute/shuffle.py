@@ -12,7 +12,7 @@ from streamflow.compute.partitioners import Partitioner, Partitioning
 from streamflow.compute.plan import Plan, Stages, Transformation
 from streamflow.compute.steps import Fold, Merge
 from streamflow.compute.task import Pipe, concatenate
-from streamflow.core.blame import NEEDS_PAIRS, Site
+from streamflow.core.blame import NEEDS_PAIRS, Site, as_pairs
 from streamflow.core.blocks import Block, PairBlock, Partition, RecordBlock
 from streamflow.core.lanes import paced
 
@@ -62,7 +62,7 @@ def _fold(fold: Fold, pipe: Pipe) -> Block:
 
 
 def _split(site: Site, to: Partitioner, fold: Fold | None, pipe: Pipe) -> dict[int, Block]:
-    pairs: Iterable[Any] = paced(pipe.fold(fold).items()) if fold else pipe
+    pairs: Iterable[Any] = paced(pipe.fold(fold).items()) if fold else as_pairs(site, pipe)
     columns: defaultdict[Any, tuple[list[Any], list[Any]]] = defaultdict(lambda: ([], []))
     function, count = to.partitionFunc, to.numPartitions
     text = str if function is portable_hash else None  # whose hash costs less than a call would

@@ -2,11 +2,12 @@
 
 import inspect
 import reprlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain, islice
 from types import FrameType
-from typing import Any
+from typing import Any, NoReturn
 
 from streamflow.core.arguments import accepts, is_async
 from streamflow.core.cargo import Cargo
@@ -74,6 +75,22 @@ class Site:
         except Exception as error:
             self.blame(error)
             raise
+
+
+def refuse_dict() -> NoReturn:
+    raise TypeError("a dict is not a pair")  # though one of two fields would unpack, to their names
+
+
+def as_pairs(site: Site, records: Iterable[Any]) -> Iterator[Any]:
+    """For an operator that unpacks them. Only the first is checked, which costs nothing."""
+    first = list(islice(rest := iter(records), 1))
+    if first and type(first[0]) is dict:
+        try:
+            refuse_dict()
+        except TypeError as error:
+            site.blame(error, first[0], NEEDS_PAIRS)
+            raise
+    return chain(first, rest)
 
 
 @contextmanager

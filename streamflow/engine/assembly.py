@@ -110,6 +110,9 @@ class Assembly:
             await lane.run(self._pack_functions, streams)
         if self.journal.durable:
             self._match_operators(graph, await lane.run(_identify, graph))
+            signatures = await lane.run(_signatures, outputs)
+            recovery.check_outputs(recovered, signatures)
+            recovered.progress = replace(recovered.progress, outputs=signatures)
         progress = recovered.progress
         last = Moment(progress.batches - 1, progress.tick, progress.grid.time(progress.tick))
         resources.push_async_callback(run_in_thread, graph.close)  # the lane may be stuck
@@ -188,7 +191,7 @@ class Assembly:
             await places[node].open()
             self.resources.push_async_callback(guarded, places[node].close, self._on_error)
         saved = nodes if self.journal.durable else []
-        signatures = {node: await lane.run(signature, node) for node in saved}
+        signatures = {node: await lane.run(signature, node, node.site.operator) for node in saved}
         return Answers(places, signatures, scheduler.executor, lane)
 
     def _match_operators(self, graph: Graph, operators: dict[str, Identity]) -> None:
@@ -227,6 +230,12 @@ class Assembly:
 
 def _identify(graph: Graph) -> dict[str, Identity]:
     return {id_: identify(node) for id_, node in graph.stateful.items()}
+
+
+def _signatures(outputs: list[Output]) -> dict[str, int]:
+    """Of those that may keep their last batch under a name which is only their place."""
+    placed = (each for each in outputs if each.name.startswith("saveTo") and "#" in each.name)
+    return {each.name: signature(each.stream, each.sink.origin) for each in placed}
 
 
 def _sources_of(outputs: list[Output]) -> list[str]:

@@ -225,6 +225,9 @@ class Sink(ABC, Generic[T]):
 
     retries = 6
 
+    origin = ""
+    """What it writes to. With it, a restart notices unnamed outputs that were swapped."""
+
     _stages_on_workers = False
 
     async def open(self, session: SinkSession) -> int | None:

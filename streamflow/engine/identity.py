@@ -80,14 +80,12 @@ def identify(node: Stateful) -> Identity:
     )
 
 
-def signature(node: Awaited) -> int:
-    """The same for as long as the code of `node`, and of all above it, is."""
-    sources = sources_of([node])
-    functions = [function for stream in ancestry([node]) for function in _functions_of(stream)]
+def signature(stream: Stream, label: str) -> int:
+    """The same for as long as `label` is, and the code of `stream` and of all above it."""
+    functions = [function for each in ancestry([stream]) for function in _functions_of(each)]
     settings = [repr(held) for f in functions for held in _held_by(f) if type(held) in _CONSTANTS]
-    return _digest(
-        " ".join([node.site.operator, *sources, *map(_fingerprint, functions), *settings])
-    )
+    words = [label, *sources_of([stream]), *map(_fingerprint, functions), *settings]
+    return _digest(" ".join(words))
 
 
 def _functions_of(stream: Stream) -> list[Any]:

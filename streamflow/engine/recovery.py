@@ -40,6 +40,21 @@ def check_origins(saved: Mapping[str, str], origins: Mapping[str, str]) -> None:
                 )
 
 
+def check_outputs(recovered: Recovered, now: Mapping[str, int]) -> None:
+    """One that took another's place would skip the unfinished batch, or write it again."""
+    saved = recovered.progress.outputs
+    for name in now if recovered.plan else ():
+        kind = name.rpartition("#")[0]
+        olds, news = ([s[n] for n in s if n.startswith(f"{kind}#")] for s in (saved, now))
+        has_moved = now[name] in olds or saved.get(name) in news or len(olds) != len(news)
+        if saved.get(name, now[name]) != now[name] and has_moved:
+            raise CheckpointError(
+                f"batch {recovered.progress.batches} is unfinished, and the output {name} may not "
+                "be the one that it was. Until that batch has committed, keep the outputs like it "
+                "in their order, and add new ones after them. Give them a name= after that."
+            )
+
+
 def misfits(
     saved: Mapping[str, Identity], now: Mapping[str, Identity], nodes: Mapping[str, Stateful]
 ) -> dict[str, str]:

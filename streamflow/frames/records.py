@@ -211,12 +211,15 @@ class Layout(Cargo):
                 fitted.append(fit(cell))
             except (*MISFITS, AttributeError):
                 fitted.append(None)
-                advice = ", since it was always null at first; pass schema=" * (
-                    "Null" in str(dtype)
-                )
-                fault = f"has {reprlib.repr(cell)} in column {name!r}, which is {dtype}{advice}"
+                fault = f"has {reprlib.repr(cell)} in column {name!r}, which is {_described(dtype)}"
                 misfits.setdefault(index, fault)
         return pl.Series(name, fitted, dtype)
+
+
+def _described(dtype: Any) -> str:
+    if isinstance(dtype, pl.Datetime) and dtype.time_zone is None:
+        return f"{dtype}; times with a zone need pl.Datetime('us', 'UTC')"
+    return str(dtype) + ", since it was always null at first; pass schema=" * ("Null" in str(dtype))
 
 
 def _cells(rows: Iterable[Row], name: str, position: int) -> list[Any]:

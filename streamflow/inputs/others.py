@@ -16,7 +16,8 @@ from streamflow.dstream import HttpStream, PushStream, ServerStream, SourceStrea
 from streamflow.engine.contracts import Receiver, Source
 from streamflow.inputs.files import FileInputs
 from streamflow.rdd import RDD
-from streamflow.receivers.queues import IterableReceiver, ListSource, PushReceiver, QueueReceiver
+from streamflow.receivers.lists import ListSource
+from streamflow.receivers.queues import IterableReceiver, PushReceiver, QueueReceiver
 from streamflow.receivers.sockets import SocketClient, SocketServer
 
 T = TypeVar("T")

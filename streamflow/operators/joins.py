@@ -10,7 +10,7 @@ from streamflow.compute.partitioners import Partitioner, Partitioning
 from streamflow.compute.plan import Plan, Stages, Transformation, chained
 from streamflow.compute.shuffle import shuffle
 from streamflow.compute.task import Pipe
-from streamflow.core.blame import NEEDS_PAIRS, Site
+from streamflow.core.blame import NEEDS_PAIRS, Site, as_pairs
 from streamflow.core.blocks import Block
 from streamflow.core.held import any_lost
 from streamflow.core.lanes import on_lane, paced, slices
@@ -167,7 +167,7 @@ def _joined(
     find, shareable = index.values_by_key.get, index.immutable
     no_match = (None,) if outer else ()
     seen = set()
-    for pair in pairs:
+    for pair in as_pairs(site, pairs):
         try:
             key, value = pair
             matches = find(key, no_match)
@@ -190,7 +190,7 @@ def _joined(
 
 def _selected(site: Site, present: bool, index: _Index, pairs: _Pairs) -> _Pairs:
     table = index.values_by_key
-    for pair in pairs:
+    for pair in as_pairs(site, pairs):
         try:
             key, value = pair
             found = key in table

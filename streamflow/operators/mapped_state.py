@@ -12,7 +12,7 @@ from streamflow.compute.restoring import Saved
 from streamflow.compute.shuffle import shuffle
 from streamflow.compute.streams import Aspect, Setting
 from streamflow.compute.task import Pipe
-from streamflow.core.blame import NEEDS_PAIRS, UserFunction
+from streamflow.core.blame import NEEDS_PAIRS, UserFunction, as_pairs
 from streamflow.core.blocks import PairBlock, Partition, RecordBlock
 from streamflow.core.lanes import paced
 from streamflow.core.values import ATOMS, copy_value
@@ -157,7 +157,7 @@ class _Partition:
         states, committed, call = self._states, self._committed, function.call
         state: State[Any] = State()
         emitted = []
-        for pair in batch:
+        for pair in as_pairs(function.site, batch):
             try:
                 key, value = pair
                 held = states.get(key, ABSENT)

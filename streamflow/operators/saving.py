@@ -93,7 +93,7 @@ def part_name(index: int, form: Form) -> str:
 def write_records(site: Site, form: Form, pipe: Pipe, file: IO[bytes]) -> None:
     packed = OPENERS[form.suffix](file, "wb") if form.suffix in OPENERS else nullcontext(file)
     with site.blaming(), packed as stream:
-        for chunk in chunks(iter(pipe)):
+        for chunk in chunks(iter(pipe if pipe.steps else Pipe(pipe.blocks))):  # it needs no copies
             stream.write(form.encode(chunk))
 
 

@@ -24,6 +24,7 @@ _BODY_SECONDS = 60
 _BODIES_AT_ONCE = 8  # of the largest size
 _SMALL_BYTES = 16 * 1024  # are quicker to parse on the loop than to hand to a thread
 _JSON_LINES = ("application/x-ndjson", "application/ndjson", "application/jsonl")
+_LINES_ADVICE = f"; for a value on each line, send Content-Type: {_JSON_LINES[0]}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,7 +92,10 @@ class HttpApp:
             in_query = parse_qs(scope["query_string"].decode("latin-1")).get("token", [""])[0]
             scope["query_string"] = b""  # or the server would write it to its access log
             if not web.is_token(token, headers.get("authorization", b""), in_query):
-                raise _Refusal(401, "send the token, as 'Authorization: Bearer ...' or ?token=")
+                raise _Refusal(
+                    401,
+                    "send the right token: 'Authorization: Bearer ...', or ?token= URL-encoded",
+                )
         elif "origin" in headers:  # any page in a browser on this machine could post here
             raise _Refusal(403, "a browser may post only if the stream has a token")
         elif web.is_public((scope.get("server") or ("",))[0]):
@@ -145,7 +149,7 @@ def _parse(body: bytearray, content_type: str) -> list[Any]:
     except (UnicodeError, LookupError) as error:
         raise _Refusal(400, f"the body is not text in its charset: {error}") from None
     if kind == "application/json" or kind.endswith("+json"):
-        value = _json(json_loader(body), text, "the body")
+        value = _json(json_loader(body), text, "the body", _LINES_ADVICE)
         return value if isinstance(value, list) else [value]
     lines = text.replace("\r\n", "\n").removesuffix("\n").split("\n") if text else []
     if kind in _JSON_LINES:
@@ -154,12 +158,11 @@ def _parse(body: bytearray, content_type: str) -> list[Any]:
     return lines
 
 
-def _json(loads: Callable[[str], Any], text: str, what: str) -> Any:
+def _json(loads: Callable[[str], Any], text: str, what: str, advice: str = "") -> Any:
     try:
         return loads(text)
     except orjson.JSONDecodeError as error:
-        advice = f"for a value on each line, send Content-Type: {_JSON_LINES[0]}"
-        raise _Refusal(400, f"{what} is not one JSON value ({error}); {advice}") from None
+        raise _Refusal(400, f"{what} is not one JSON value ({error}){advice}") from None
 
 
 class HttpServer(PushReceiver[Any]):

@@ -1,15 +1,11 @@
-"""Sources inside the process: sends, an asyncio queue, an async iterable, a list of batches."""
+"""Sources inside the process: sends, an asyncio queue, an async iterable."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterable, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterable, Callable
 from typing import TypeVar
 
-from streamflow.compute.task import Pipe
-from streamflow.core.blocks import Block, RecordBlock
-from streamflow.core.lanes import Lane
-from streamflow.engine.contracts import Limit, Receiver, Source
+from streamflow.engine.contracts import Receiver
 from streamflow.engine.intake import Intake
-from streamflow.rdd import RDD
 
 T = TypeVar("T")
 
@@ -80,43 +76,3 @@ class IterableReceiver(Receiver[T]):
         # An iterable cannot tell what it holds now, so availableNow takes all that it yields.
         if not intake.stopping:
             await self.receive(intake)
-
-
-class ListSource(Source[T]):
-    """One RDD for each batch, and then `default` for ever, if there is one."""
-
-    blocks_are_partitions = True
-    has_backlog = False
-    lag_unit = "batches"
-
-    def __init__(self, rdds: list[RDD[T]], default: RDD[T] | None) -> None:
-        self._rdds = rdds
-        self._default = default
-        self.bounded = default is None
-
-    async def open(self) -> None:
-        self._lane = await Lane("queue").__aenter__()
-
-    async def close(self) -> None:
-        await self._lane.__aexit__()
-
-    async def partitions(self, final: bool) -> Mapping[str, int]:
-        if self._default is None or final:
-            return {"queue": len(self._rdds)} if self._rdds else {}
-        return {"queue": -1}  # an end that is never reached
-
-    async def read(
-        self, partition: str, start: int | None, end: int, limit: Limit
-    ) -> tuple[Sequence[Block], int]:
-        index = start or 0
-        rdd = self._rdds[index] if index < len(self._rdds) else self._default
-        if rdd is None or 0 <= end <= index:
-            return [], index
-        run = rdd.context._scheduler.run
-        is_ours = rdd.context._scheduler.executor is self._workers
-        blocks = await self._lane.run(rdd._act, lambda pipes: run(pipes, _as_block, not is_ours))
-        return blocks, index + 1
-
-
-def _as_block(pipe: Pipe) -> Block:
-    return RecordBlock(list(pipe))

@@ -144,16 +144,14 @@ class BytesReader(Reader):
         while not (at_end := offset == until) and records > 0 and room > 0:
             left = _READ_BYTES if until is None else until - offset
             if (size := self._stretch_size(left, Limit(records, room))) > 0:
-                read, taken = await self._lane.run(self._delegate, offset, size, records)
+                step = partial(self._delegate, offset, size, records)
             else:
                 is_probe = self.helpers and not self._sample.records
                 wanted = min(_PROBE_BYTES if is_probe else _READ_BYTES, room, left)
                 if at_end := not (data := self._ahead or await self._read(wanted)):
                     break
-                read, taken = await self._lane.run(self._parser.feed, data, records)
-                self._head += data[: min(taken, _FINGERPRINT_BYTES - len(self._head))]
-                self._note_taken(data[max(0, taken - _FINGERPRINT_BYTES) : taken], data[taken:])
-            weight = max(taken, await self._lane.run(_weight, read))
+                step = partial(self._feed, data, records)
+            read, taken, weight = await self._lane.run(_weighed, step)
             self._sample = _Sample(taken, count_records(read), weight)
             blocks += read
             offset, records, room = offset + taken, records - self._sample.records, room - weight
@@ -170,6 +168,12 @@ class BytesReader(Reader):
             at_end and self._parser.holds_back(),
         )
         return blocks
+
+    def _feed(self, data: bytes, most: int) -> tuple[list[Block], int]:
+        blocks, taken = self._parser.feed(data, most)
+        self._head += data[: min(taken, _FINGERPRINT_BYTES - len(self._head))]
+        self._note_taken(data[max(0, taken - _FINGERPRINT_BYTES) : taken], data[taken:])
+        return blocks, taken
 
     def _note_taken(self, latest: bytes, ahead: bytes) -> None:
         self._behind, self._ahead = (self._behind + latest)[-_FINGERPRINT_BYTES:], ahead
@@ -211,8 +215,9 @@ class BytesReader(Reader):
             raise unreadable(self.position.file, error) from error
 
 
-def _weight(blocks: list[Block]) -> int:
-    return sum(map(weigh, paced(blocks)))
+def _weighed(step: Callable[[], tuple[list[Block], int]]) -> tuple[list[Block], int, int]:
+    blocks, taken = step()
+    return blocks, taken, max(taken, sum(map(weigh, paced(blocks))))
 
 
 def unreadable(entry: Entry, error: Exception) -> BadFileError:

@@ -12,7 +12,7 @@ from itertools import accumulate, pairwise
 from typing import IO, Any, NamedTuple
 
 from streamflow.compute.executor import Executor
-from streamflow.core.blocks import Block
+from streamflow.core.blocks import Block, count_lines
 from streamflow.core.held import Box
 from streamflow.core.places import Entry, Local, Remote
 from streamflow.receivers.formats import Parser
@@ -99,7 +99,7 @@ def _piece(span: range, start: int, end: int, file: IO[bytes]) -> _Piece | None:
     start, end = after_line(start), after_line(end)
     file.seek(start)
     data = file.read(end - start)
-    return _Piece(Box(data), len(data), data.count(b"\n")) if len(data) == end - start else None
+    return _Piece(Box(data), len(data), count_lines(data)) if len(data) == end - start else None
 
 
 def _parsed(

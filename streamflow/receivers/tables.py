@@ -118,8 +118,8 @@ class Csv(Lines):
                         self._check_delimiter(row[0], first + done)
                     if len(row) > width and not "".join(row[width:]).strip():
                         del row[width:]  # spreadsheets leave empty columns at the edges
-                    if len(row) == width and "".join(row).strip():
-                        records.append(dict(zip(columns, row, strict=True)))
+                    if len(row) == width and (row[0].strip() or "".join(row).strip()):
+                        records.append(dict(zip(columns, row)))  # noqa: B905 - a keyword is slow
                     elif "".join(row).strip():
                         reject(self._misfit(len(row), width))
                     done = reader.line_num

@@ -41,6 +41,7 @@ class KafkaSink(Sink[Any]):
         self._site = site
         self._topic = topic
         self._cluster = Cluster(servers, config, ["transactional.id", "group.id"])
+        self.origin = self._cluster.servers
 
     async def open(self, session: SinkSession) -> int | None:
         self._session = session

@@ -1,12 +1,9 @@
 """A SQL table: a transaction for each batch, with the batch's id in it."""
 
-import dataclasses
-import sqlite3
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from functools import partial
-from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any
 
 import orjson
 import sqlalchemy as sa
@@ -18,31 +15,21 @@ from streamflow.compute.streams import Answerer
 from streamflow.core import arguments, secrets
 from streamflow.core.backoff import retrying
 from streamflow.core.blame import Site
-from streamflow.core.blocks import chunks, split_evenly
 from streamflow.core.errors import StreamingError
 from streamflow.core.failures import Failure, describe
-from streamflow.core.lanes import paced
 from streamflow.engine.contracts import Sink, SinkSession
 from streamflow.rdd import Batch
 from streamflow.sinks.gathering import blocks_of
+from streamflow.sinks.sql_errors import is_a_rows_fault, is_passing
+from streamflow.sinks.sql_rows import Refuse, Run, runs_of
 from streamflow.sinks.sql_types import reflect
 
-_ROWS_AT_ONCE = 250  # SQLAlchemy prepares them on the loop
 _DRIVERS = {
     "sqlite": "sqlite+aiosqlite",
     "postgresql": "postgresql+asyncpg",
     "postgres": "postgresql+asyncpg",
 }
 _UPSERTS: dict[str, Any] = {"sqlite": sqlite.insert, "postgresql": postgresql.insert}
-# SQLSTATEs: no connection, a server that is stopping or starting or full, a lost race.
-_PASSING_STATES = ("08", "57P", "53300", "40001", "40P01")
-# A value does not fit; a constraint; a trigger's own error; a key too large for its index.
-_ROW_STATES = ("22", "23", "P0001", "54000")
-
-
-class _Row(NamedTuple):
-    number: int  # in the batch
-    values: dict[str, Any]
 
 
 class SqlSink(Sink[Any]):
@@ -61,6 +48,8 @@ class SqlSink(Sink[Any]):
         self._database = database if isinstance(database, AsyncEngine) else _async_url(database)
         url = self._database.url if isinstance(self._database, AsyncEngine) else self._database
         secrets.remember({"password": url.password, **url.query})
+        self._where = url.set(query={}).render_as_string()  # without any password
+        self.origin = f"{self._where} {schema}"
         self._table_name, self._schema = table, schema
         self._key = [key] if isinstance(key, str) else list(key or ())
         self._progress = sa.Table(
@@ -85,12 +74,12 @@ class SqlSink(Sink[Any]):
         # The host's engine may commit each statement by itself.
         level = "SERIALIZABLE" if self._engine.dialect.name == "sqlite" else "READ COMMITTED"
         self._begin = self._engine.execution_options(isolation_level=level).begin
-        self._where = self._engine.url.set(query={}).render_as_string()  # without any password
         try:
             with self._telling_outages():
                 async with self._begin() as connection:
                     self._last: int = await connection.run_sync(self._prepare)
-        except BaseException:
+        except BaseException as error:
+            error.add_note(f"streamflow: in opening {self._where}")
             await self.close()
             raise
         return self._last if self._last >= 0 else None
@@ -127,17 +116,34 @@ class SqlSink(Sink[Any]):
         except exc.NoSuchTableError:
             where = self._where
             raise StreamingError(f"{where} has no table {self._table_name!r}; create it") from None
-        self._table, self._columns = table, {column.name for column in table.columns}
+        self._table = table
         if self._key and connection.dialect.name not in _UPSERTS:
             raise StreamingError("upsertKey works only on SQLite and PostgreSQL")
-        if unknown := [name for name in self._key if name not in self._columns]:
+        if unknown := [name for name in self._key if name not in table.columns]:
             raise StreamingError(f"upsertKey names {unknown[0]!r}, which is no column of {table}")
+        if self._key:
+            self._check_key(connection)
         self._progress.create(connection, checkfirst=True)
         last = connection.scalar(sa.select(self._progress.c.batch).where(self._ours))
         if last is None:
             first = {"job": self._session.job_id, "output": self._session.name, "batch": -1}
             connection.execute(self._progress.insert(), first | {"refusals": "[]"})
         return -1 if last is None else int(last)
+
+    def _check_key(self, connection: sa.Connection) -> None:
+        """An upsert of no rows, since only the database knows which indexes will do."""
+        key = [self._table.c[name] for name in self._key]
+        nothing = sa.select(*key).where(sa.false())
+        try:
+            with connection.begin_nested() as trial:  # a trigger may fire all the same
+                connection.execute(self._statement(self._key).from_select(key, nothing))
+                trial.rollback()
+        except exc.DBAPIError as error:
+            if "ON CONFLICT" in str(error.orig):
+                raise StreamingError(
+                    f"upsertKey needs a unique index of {self._table} on just {self._key}"
+                ) from error
+            raise
 
     async def _write(
         self, partitions: Sequence[Any], batch_id: int, sets_aside: bool
@@ -151,7 +157,7 @@ class SqlSink(Sink[Any]):
                 raise error
             refusals.append((number, describe(getattr(error, "orig", None) or error)))
 
-        runs = await self._session.run_sync(self._rows, partitions, refuse)
+        runs = await self._session.run_sync(self._runs, partitions, refuse)
         progress = self._progress
         with self._telling_outages():
             async with self._begin() as connection:
@@ -176,41 +182,24 @@ class SqlSink(Sink[Any]):
         self._last = batch_id
         return refusals
 
-    def _rows(self, partitions: Sequence[Any], refuse: Any) -> list[list[_Row]]:
-        """In runs that have the same columns."""
-        rows = []
-        for number, record in enumerate(paced(*partitions)):
-            try:
-                values = _values_of(record)
-                if not self._columns.issuperset(values):
-                    unknown = next(name for name in values if name not in self._columns)
-                    raise ValueError(f"{self._table} has no column {unknown!r}")
-                if self._key and None in map(values.get, self._key):
-                    raise ValueError(f"the row lacks a value for its key {self._key}")
-                rows.append(_Row(number, values))
-            except (TypeError, ValueError) as error:
-                refuse(number, record, error)
-        alike = groupby(paced(rows), lambda row: row.values.keys())
-        return [run for _, group in alike for run in chunks(group, _ROWS_AT_ONCE)]
+    def _runs(self, partitions: Sequence[Any], refuse: Refuse) -> list[Run]:
+        return list(runs_of(partitions, self._table, self._key, refuse))
 
-    async def _insert(
-        self, connection: AsyncConnection, runs: list[list[_Row]], refuse: Any
-    ) -> None:
+    async def _insert(self, connection: AsyncConnection, runs: list[Run], refuse: Refuse) -> None:
         """If the database refuses them, find which: run by run, and then by halves."""
         try:
             async with connection.begin_nested():
-                for rows in runs:
-                    statement = self._statement(rows[0].values)
-                    await connection.execute(statement, [row.values for row in rows])
+                for run in runs:
+                    await connection.execute(self._statement(run.rows[0]), run.rows)
         except Exception as error:
-            if not _is_a_rows_fault(error):
+            if not is_a_rows_fault(error):
                 raise
-            if len(runs) == len(rows) == 1:
-                refuse(*rows[0], error)
+            if len(runs) == len(run.rows) == 1:
+                refuse(run.first, run.rows[0], error)
                 return
         else:
             return
-        for part in runs if len(runs) > 1 else split_evenly(rows, 2):
+        for part in runs if len(runs) > 1 else run.halves():
             await self._insert(connection, [part], refuse)
 
     def _statement(self, columns: Iterable[str]) -> Any:
@@ -227,7 +216,7 @@ class SqlSink(Sink[Any]):
         try:
             yield
         except Exception as error:
-            if not _is_passing(error):
+            if not is_passing(error):
                 raise
             where, cause = self._where, getattr(error, "orig", error)
             raise ConnectionError(f"{where} is not available: {describe(cause)}") from error
@@ -240,39 +229,3 @@ def _async_url(text: str) -> sa.URL:
     if url.drivername.endswith("asyncpg"):  # which has its own name for libpq's option
         url = url.set(query={"ssl" if k == "sslmode" else k: v for k, v in url.query.items()})
     return url
-
-
-def _values_of(record: Any) -> dict[str, Any]:
-    if type(record) is dict:
-        return record
-    if isinstance(record, Mapping):
-        return dict(record)
-    if dataclasses.is_dataclass(record):
-        return {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
-    if isinstance(record, tuple) and hasattr(record, "_asdict"):
-        return dict(record._asdict())
-    raise TypeError("a row must be a dict, a dataclass or a named tuple")
-
-
-def _state_of(error: Exception) -> str:
-    return getattr(getattr(error, "orig", error), "sqlstate", None) or ""
-
-
-def _is_passing(error: Exception) -> bool:
-    is_busy = getattr(getattr(error, "orig", None), "sqlite_errorname", "").startswith(
-        "SQLITE_BUSY"
-    )
-    is_cut_off = isinstance(error, OSError) or getattr(error, "connection_invalidated", False)
-    return is_busy or is_cut_off or _state_of(error).startswith(_PASSING_STATES)
-
-
-def _is_a_rows_fault(error: Exception) -> bool:
-    if _is_passing(error):
-        return False
-    if isinstance(error, exc.DBAPIError):
-        could_not_bind = isinstance(error.orig, sqlite3.Error) and "binding parameter" in str(
-            error.orig
-        )
-        is_refused = isinstance(error, exc.IntegrityError | exc.DataError)
-        return could_not_bind or is_refused or _state_of(error).startswith(_ROW_STATES)
-    return isinstance(error, exc.StatementError | OverflowError | UnicodeError)  # in converting it

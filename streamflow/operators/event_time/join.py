@@ -10,7 +10,7 @@ from streamflow.compute.deltas import Table
 from streamflow.compute.partitioners import Partitioner
 from streamflow.compute.streams import Aspect
 from streamflow.compute.task import Pipe
-from streamflow.core.blame import NEEDS_PAIRS, Site, UserFunction
+from streamflow.core.blame import NEEDS_PAIRS, Site, UserFunction, as_pairs
 from streamflow.core.blocks import Partition, RecordBlock
 from streamflow.core.lanes import paced
 from streamflow.operators.event_time.ledger import Agenda, Id, Ledger, by_partition
@@ -39,7 +39,7 @@ class IntervalJoin(Logic):
         sighting, late, ids, values = Sighting(), [], list[Id](), []
         for records, times in timed(pipe, self.times[side]):
             sighting.add(times, gauge)
-            for record, time in zip(records, times, strict=True):
+            for record, time in zip(as_pairs(self.site, records), times, strict=True):
                 try:
                     key, value = record
                     hash(key)

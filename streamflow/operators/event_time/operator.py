@@ -163,7 +163,9 @@ class EventTime(Operator):
         if watermark.unbelieved is not None:
             self._jump_reports += 1
             if self._jump_reports.bit_count() == 1:
-                message = "%s: the watermark does not follow a time as far ahead as %s"
+                message = (
+                    "%s: the watermark does not follow a time as far ahead as %s; see maxJump="
+                )
                 log.warning(message, site, _shown(watermark.unbelieved))
 
 

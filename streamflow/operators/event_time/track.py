@@ -26,7 +26,9 @@ class Track(NamedTuple):
         # but not if the records after it are far behind it.
         reach = max(self.furthest + waited, min(typical, present))
         ceiling = max(sighting.recent[-2:]) + gauge.lateness + _SLACK
-        newest, furthest = -math.inf, self.furthest
+        # Where each time is a jump from the last, only this moves it on.
+        is_sparse = self.furthest + gauge.jump < typical <= min(ceiling, present)
+        newest, furthest = (typical, typical) if is_sparse else (-math.inf, self.furthest)
         for time in sorted([*sighting.landmarks, *sighting.recent]):
             if time > reach + gauge.jump:
                 return Track(now, newest, furthest, recent), time
