@@ -23,6 +23,7 @@ from benchmarks.texts import TEXT
 from streamflow import StreamingContext
 
 TIMES = 4
+WIDTH = 16  # of a binary record
 LINES = TEXT * TIMES
 ROWS = [{"number": n, "text": line} for n, line in enumerate(LINES)]
 BYTES = "\n".join(LINES).encode() + b"\n"
@@ -33,9 +34,10 @@ def in_groups(records, size=10_000):
 
 
 def write_inputs(home):
-    for name in ("text", "json", "csv", "parquet"):
+    for name in ("text", "json", "csv", "parquet", "binary"):
         (home / name).mkdir()
     (home / "text/data").write_bytes(BYTES)
+    (home / "binary/data").write_bytes(BYTES[: WIDTH * len(LINES)])
     (home / "json/data").write_bytes(b"\n".join(map(orjson.dumps, ROWS)))
     pq.write_table(pa.Table.from_pylist(ROWS), home / "parquet/data")
     with (home / "csv/data").open("w", newline="") as file:
@@ -65,6 +67,11 @@ async def source(make, feed=None):
 async def read_file(path, parse):
     with path.open(newline="\n") as file:
         return count(parse(file))
+
+
+async def read_binary(path):
+    with path.open("rb") as file:
+        return count(iter(partial(file.read, WIDTH), b""))
 
 
 async def read_parquet(path):
@@ -163,6 +170,10 @@ def sources(home):
         ),
         "fileStream, csv": (files("csv"), partial(read_file, home / "csv/data", csv.DictReader)),
         "fileStream, parquet": (files("parquet"), partial(read_parquet, home / "parquet/data")),
+        "binaryRecordsStream": (
+            partial(source, lambda ssc: ssc.binaryRecordsStream(home / "binary", WIDTH)),
+            partial(read_binary, home / "binary/data"),
+        ),
         "socketServerStream": (
             partial(source, lambda ssc: ssc.socketServerStream(0), lambda s: send_bytes(s.port)),
             read_socket,

@@ -252,6 +252,13 @@ async def test_async_for_gives_frames_that_are_the_readers_own(ssc, clock):
     assert seen == [(0, 1), (1, 3)]
 
 
+async def test_live_gives_the_newest_frame(ssc):
+    rows = ssc.queueStream([[("a", 1)], [("a", 2)]]).toFrames(None, SCHEMA)
+    live = rows.aggregate(s=("v", "sum")).live()
+    await ssc.run(availableNow=True)
+    assert [(frame.batchId, frame.item()) async for frame in live] == [(1, 3)]
+
+
 def test_frames_reach_parquet_json_and_sql_and_spill(tmp_path):
     with closing(sqlite3.connect(tmp_path / "db", isolation_level=None)) as database:
         database.execute("CREATE TABLE totals (k TEXT PRIMARY KEY, v INT)")

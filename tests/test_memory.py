@@ -2,13 +2,14 @@
 
 import gc
 import sys
+import threading
 import weakref
 from datetime import datetime
 from operator import add, sub
 
 import pytest
 
-from streamflow import Context, StorageLevel
+from streamflow import Context, StorageLevel, StreamingContext
 from streamflow.testing import run_batches
 from tests.helpers import collected, running_sum
 
@@ -102,3 +103,22 @@ async def test_the_number_of_objects_does_not_grow_with_the_batches(ssc):
     ).foreachRDD(measure)
     await ssc.run(availableNow=True)
     assert counts[589] - counts[99] < 400  # less than one a batch
+
+
+@pytest.mark.parametrize("is_pushed", [False, True])
+async def test_a_batchs_records_are_not_freed_on_the_loop(is_pushed):
+    freed_on = []
+
+    class Record:
+        def __del__(self):
+            freed_on.append(threading.current_thread())
+
+    async def records():
+        for _ in range(3000):
+            yield Record()
+
+    ssc = StreamingContext(maxBatchRecords=1000)
+    listed = ssc.queueStream([range(1000)] * 3).map(lambda _: Record())
+    (ssc.iterStream(records()).map(id) if is_pushed else listed).foreachRDD(lambda _: None)
+    await ssc.run(availableNow=True)
+    assert sum(thread is not threading.current_thread() for thread in freed_on) >= 2000

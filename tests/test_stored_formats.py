@@ -14,8 +14,9 @@ from pathlib import Path
 
 import pytest
 
-from streamflow import Session, Sliding, StreamingContext, Tumbling
+from streamflow import OffsetRange, Session, Sliding, StreamingContext, Tumbling
 from streamflow.checkpoint.inspection import Inspection
+from streamflow.receivers import Source
 from streamflow.testing import ManualClock
 from tests.helpers import Crash, committed, running_sum
 from tests.test_history import history_of
@@ -34,14 +35,25 @@ async def doubled(pair):
     return pair[0], 2 * pair[1]
 
 
+class Topic(Source):
+    """Its position is of the kind that Kafka's is."""
+
+    async def partitions(self, final):
+        return {"t-0": OffsetRange("t", 0, 0, 1, "an id")}
+
+    async def read(self, partition, start, end, limit):
+        return ["a message"], end
+
+
 def streams(ssc, pairs):
-    """With every kind of state, and of position but Kafka's."""
+    """With every kind of state, and of position."""
     key, time = itemgetter(0), itemgetter(1)
     frames = pairs.toFrames(name="schema")
     total = {"by": "column_0", "total": ("column_1", "sum")}
     lines = ssc.textFileStream("text").union(ssc.fileStream("csv", "csv").map(str))
     return {
         "files": lines.union(ssc.queueStream([["listed"]]))
+        .union(ssc.sourceStream(Topic()))
         .countByValue()
         .updateStateByKey(running_sum, name="files"),
         "updated": pairs.mapAsync(doubled).updateStateByKey(running_sum, name="updated"),

@@ -41,8 +41,8 @@ PAIRS = st.lists(st.tuples(st.sampled_from("abc"), st.sampled_from([-1, 1])), ma
 @settings(max_examples=10)
 @given(st.lists(st.lists(PAIRS, min_size=1, max_size=3), min_size=1, max_size=3))
 def test_a_view_is_the_last_batch_at_once_after_a_restart_too(build, runs):
-    async def run(store, batches, master, views):
-        ssc = StreamingContext(context_for(master), clock=ManualClock())
+    async def run(store, batches, context, views):
+        ssc = StreamingContext(context, clock=ManualClock())
         ssc.checkpoint(store)
         stream = build(ssc.queueStream(batches))
         seen = stream.view() if views else collected(stream)
@@ -52,9 +52,9 @@ def test_a_view_is_the_last_batch_at_once_after_a_restart_too(build, runs):
     viewing, collecting, batches, expected = MemoryStore(), MemoryStore(), [], [[]]
     for more in runs:
         batches += more
-        expected += asyncio.run(run(collecting, batches, "local", views=False))
-        for master in ("local[2]", "local"):  # the second has no batch to run
-            assert asyncio.run(run(viewing, batches, master, views=True)) == sorted(expected[-1])
+        expected += asyncio.run(run(collecting, batches, None, views=False))
+        for context in (context_for("local[2]"), None):  # the second has no batch to run
+            assert asyncio.run(run(viewing, batches, context, views=True)) == sorted(expected[-1])
 
 
 async def test_a_view_shows_a_batch_only_once_it_is_committed_and_never_waits(ssc, clock):

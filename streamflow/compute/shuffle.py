@@ -82,7 +82,12 @@ def _split(site: Site, to: Partitioner, fold: Fold | None, pipe: Pipe) -> dict[i
             raise
         keys.append(key)
         values.append(value)
-    blocks: dict[int, Block] = {n: PairBlock(k, RecordBlock(v)) for n, (k, v) in columns.items()}
+    return addressed(columns.items())
+
+
+def addressed(columns: Iterable[tuple[int, tuple[list[Any], list[Any]]]]) -> dict[int, Block]:
+    """Of each partition's keys and values, a block that is bound for it."""
+    blocks: dict[int, Block] = {n: PairBlock(k, RecordBlock(v)) for n, (k, v) in columns if k}
     for index, block in blocks.items():
         block.bound_for = index
     return blocks

@@ -3,15 +3,17 @@
 from abc import abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import Any, TypeAlias, TypeVar
 
-from streamflow.core.lanes import listed, on_lane, paced, slices
+from streamflow.core.lanes import Lane, listed, on_lane, paced, slices
 from streamflow.core.values import are_immutable, copy_values
 
 T = TypeVar("T")
 S = TypeVar("S", list[Any], range)
+
+_FEW = 256  # records, which are quick to free anywhere
 
 
 class Block(Collection[Any]):
@@ -97,17 +99,34 @@ class Rejection(Block):
 
 @dataclass(eq=False)
 class RecordBlock(Block):
+    """The event loop often drops the last reference, and freeing a batch's records would stall it.
+
+    So they go back to the first lane that had them.
+    """
+
     records: Sequence[Any]
     immutable: bool | None = None  # until that has been checked
+    lane: Lane | None = field(default=None, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        self.lane = on_lane()
+
+    def __del__(self) -> None:
+        if self.lane and len(self.records) > _FEW:
+            box, self.records = [self.records], ()
+            self.lane.discard(box)
 
     def __len__(self) -> int:
         return len(self.records)
 
     def __iter__(self) -> Iterator[Any]:
+        self.lane = self.lane or on_lane()
         return iter(self.records)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"records": _PacedList(self.records)}
+        state = vars(self) | {"records": _PacedList(self.records)}
+        state.pop("lane", None)
+        return state
 
     def as_lines(self) -> bytes | None:
         return lines_of(self.records)
@@ -134,6 +153,11 @@ class PairBlock(Block):
     @classmethod
     def of(cls, pairs: dict[Any, Any]) -> "PairBlock":
         return cls(listed(pairs), RecordBlock(listed(pairs.values())))
+
+    def __del__(self) -> None:
+        if (values := getattr(self, "values", None)) and values.lane and len(values) > _FEW:
+            box, self.keys = [self.keys], []
+            values.lane.discard(box)
 
     def __len__(self) -> int:
         return len(self.values)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import sys
 import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -29,6 +30,7 @@ class _Abandoned(BaseException):
 
 
 class _LaneThread(threading.Thread):
+    lane: "Lane | None" = None
     abandoned = False
     _slice_began = 0.0
     _others_cpu = 0
@@ -57,6 +59,7 @@ class Lane(Executor):
     def __init__(self, name: str) -> None:
         self._calls: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
         self.thread = _LaneThread(target=self._serve, name=f"streamflow-{name}", daemon=True)
+        self.thread.lane = self
 
     async def __aenter__(self) -> Self:
         self.thread.start()
@@ -84,10 +87,18 @@ class Lane(Executor):
             raise error
         return result  # type: ignore[no-any-return]
 
+    def discard(self, box: list[Any]) -> None:
+        """Free the list in `box` here, in slices, unless it is in use. Safe in a finalizer."""
+        if threading.current_thread() is self.thread:
+            _empty_if_unused(box)
+        elif not self.thread.abandoned:
+            self._calls.put(partial(_empty_if_unused, box))
+
     def _serve(self) -> None:
         while (call := self._calls.get()) is not None:
             call()
             del call  # or an idle thread would keep the last batch alive
+        self.thread.lane = None
 
 
 def _fulfil(future: Future[Any], call: Callable[[], Any]) -> None:
@@ -159,9 +170,19 @@ class Column(list[T]):
 
     def __del__(self) -> None:
         if len(self) > _FREED_AT_ONCE and on_lane():
-            with suppress(_Abandoned):
-                for start in paced(range(0, len(self), 256)[::-1]):
-                    del self[start:]
+            _empty(self)
+
+
+def _empty_if_unused(box: list[Any]) -> None:
+    # The box has one reference, and the call another.
+    if sys.getrefcount(box[0]) == 2 and isinstance(box[0], list):
+        _empty(box[0])
+
+
+def _empty(items: list[Any]) -> None:
+    with suppress(_Abandoned):
+        for start in paced(range(0, len(items), 256)[::-1]):
+            del items[start:]
 
 
 def listed(items: Collection[T]) -> list[T]:
@@ -175,5 +196,5 @@ def give_way() -> None:
         thread.give_way(time.perf_counter())
 
 
-def on_lane() -> bool:
-    return isinstance(threading.current_thread(), _LaneThread)
+def on_lane() -> Lane | None:
+    return thread.lane if isinstance(thread := threading.current_thread(), _LaneThread) else None

@@ -66,9 +66,9 @@ class Base(Generic[T_co]):
         """Print the operators that make this stream, by the stages in which they run."""
         print(explanation(self._stream, [output.stream for output in self._program.outputs]))
 
-    def _aspect(self, aspect: Aspect) -> DStream[Any]:
-        """Another one of the operator that this is an aspect of."""
-        return self._ssc._dstream(aspect_of(self._stream.parents[0], aspect))
+    def _aspect(self, aspect: Aspect, of: Stream | None = None) -> DStream[Any]:
+        """By default, of the operator that this is another aspect of."""
+        return self._ssc._dstream(aspect_of(of or self._stream.parents[0], aspect))
 
     def _apply(self, transformation: Transformation, *others: Base[Any]) -> DStream[Any]:
         return self._derive(lambda _, parents: transformation(*parents), others)

@@ -12,7 +12,7 @@ from operator import methodcaller
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from streamflow.compute.plan import Transformation
-from streamflow.compute.streams import Aspect, Fork, Stream, aspect_of
+from streamflow.compute.streams import Fork, Stream
 from streamflow.core import arguments, extras
 from streamflow.core.arguments import Duration
 from streamflow.core.blame import Site, UserFunction, user_function
@@ -202,7 +202,7 @@ class FrameStream:
             return Aggregates(each, how, is_running=False)
         start = partial(running.FrameOperator, running.Totals, site, how)
         node = frames._stateful(site, name, start, frames._stream.slide)
-        return Aggregates(_aspect(frames, node, "contents"), how, is_running=True)
+        return Aggregates(frames._aspect("contents", node), how, is_running=True)
 
 
 class ConvertedFrames(FrameStream):
@@ -228,7 +228,7 @@ class Aggregates(FrameStream):
         else:
             start = partial(running.FrameOperator, running.LastShown, site, self._how)
             node = frames._stateful(site, name, start, frames._stream.slide)
-        return FrameStream(_aspect(frames, node, "changes"))
+        return FrameStream(frames._aspect("changes", node))
 
     def view(self) -> View[Any, dict[str, Any]]:
         """Each key's named columns as of the last commit, for request handlers. It is an output."""
@@ -255,7 +255,7 @@ class _Window(FrameStream):
         length, slide = parts._window_ticks(*self._durations)
         start = partial(running.PartsWindow, how, length, slide)
         node = parts._stateful(site, name or self._name, start, slide, length)
-        merged = _unless_empty(_aspect(parts, node, "contents"))._apply(plans.merged(site, how))
+        merged = _unless_empty(parts._aspect("contents", node))._apply(plans.merged(site, how))
         return Aggregates(merged, how, is_running=False)
 
 
@@ -277,11 +277,7 @@ def to_frames(
     else:
         start = partial(conversion.InferringConversion, site, layout)
         node = stream._stateful(site, name, start, stream._stream.slide)
-    return ConvertedFrames(_aspect(stream, node, "emitted"))
-
-
-def _aspect(beside: DStream[Any], node: Stream, aspect: Aspect) -> DStream[Any]:
-    return beside._ssc._dstream(aspect_of(node, aspect))
+    return ConvertedFrames(stream._aspect("emitted", node))
 
 
 def _unless_empty(window: DStream[Frame]) -> DStream[Frame]:

@@ -58,7 +58,9 @@ class Answers:
         if [node.site.operator for node in edited] == [each.operator for each in unclaimed]:
             self._saved |= {n: each.partitions for n, each in zip(edited, unclaimed, strict=True)}
         elif edited and unclaimed:
-            log.warning("the async operators have changed, so batch %d awaits anew", plan.batch_id)
+            log.warning(
+                "the async functions have changed; batch %d calls them again", plan.batch_id
+            )
 
     async def answer(self, question: Question) -> list[Partition]:
         node, saves = question.node, bool(self._signatures)

@@ -4,37 +4,26 @@ import logging
 import threading
 import weakref
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import partial
-from itertools import count
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from streamflow.compute import tracing
 from streamflow.core.blocks import Block
 from streamflow.core.errors import StreamingError, WorkerLostError
 from streamflow.core.held import HeldBlock
-from streamflow.core.lanes import give_way
+from streamflow.executors.courier import Courier, Order
 from streamflow.executors.fleet import Fleet
 from streamflow.executors.packing import Packed, Packer
 from streamflow.executors.seats import Handle, Seat
-from streamflow.executors.surroundings import Surroundings
-from streamflow.executors.wire import Loader, Reply, Request, Token
+from streamflow.executors.wire import Loader, Token
 
 R = TypeVar("R")
 
 log = logging.getLogger("streamflow")
 
 _LOST = "records were lost with the worker that held them"
-
-
-class WorkerTraceback(Exception):
-    """The cause of an error that was raised in a worker."""
-
-
-class _Order(NamedTuple):
-    tasks: Sequence[Packed] = ()
-    exports: Sequence[Handle] = ()
 
 
 class Pool:
@@ -48,8 +37,8 @@ class Pool:
         self._seats: list[Seat] = []
         self._roster = threading.RLock()
         self._packer = Packer(fleet.wrap, partial(_release, self._seats))
-        self._handles = weakref.WeakSet[Handle]()
-        self._numbers = count()
+        itself: Any = weakref.ref(self)  # or a cycle would keep its workers
+        self._courier = Courier(self._packer, self._seats, lambda *made: Handle(itself(), *made))
         self._jobs: set[object] = set()
         self._stops_after_jobs = False
         weakref.finalize(self, _kill, self._seats)
@@ -74,7 +63,9 @@ class Pool:
             shares[seat].append(task)
         moving = (b for seat in shares for t in shares[seat] for b in t.blocks if b.home != seat)
         self._export([block for block in moving if not block.has_parcel], deliver=False)
-        outcomes = self._exchange({seat: _Order(share) for seat, share in shares.items()}, deliver)
+        outcomes = self._courier.exchange(
+            {seat: Order(share) for seat, share in shares.items()}, deliver
+        )
         results = {seat: iter(results) for seat, results in outcomes.items()}
         return [next(results[seat]) for seat in places]
 
@@ -147,13 +138,17 @@ class Pool:
     def _greet(self, seats: list[Seat]) -> None:
         idle = [s for s in seats if s.is_alive and not (s.owes_reply or s.lock.locked())]
         with suppress(WorkerLostError):
-            self._exchange(dict.fromkeys(idle, _Order()), deliver=False)
+            self._courier.exchange(dict.fromkeys(idle, Order()), deliver=False)
 
     def _retire(self, staying: int) -> None:
         """What only the others hold, and cannot be computed again, comes to the driver first."""
         leaving = {seat for seat in self._seats[staying:] if seat.is_alive and not seat.owes_reply}
         for seat in leaving:
-            held = (h for h in list(self._handles) if not (h.is_spare or h.is_fixed or h.is_lost))
+            held = (
+                h
+                for h in list(self._courier.handles)
+                if not (h.is_spare or h.is_fixed or h.is_lost)
+            )
             try:
                 self.copy([handle for handle in held if (handle.home or handle.sender) is seat])
             except Exception as error:
@@ -181,86 +176,9 @@ class Pool:
             by_home[handle.home].append(handle)
         if None in by_home:
             raise WorkerLostError(_LOST)
-        self._exchange({seat: _Order(exports=held) for seat, held in by_home.items()}, deliver)
-
-    def _exchange(self, orders: Mapping[Seat, _Order], deliver: bool) -> dict[Seat, list[Any]]:
-        """It waits for every worker, so that none is still at work when an error is raised."""
-        replies: dict[Seat, Reply] = {}
-        errors: list[BaseException] = []
-        with ExitStack() as locks:
-            for seat in sorted(orders, key=id):
-                while not seat.lock.acquire(timeout=0.05):
-                    give_way()
-                locks.callback(seat.lock.release)
-            asked = []
-            for seat, order in orders.items():
-                try:
-                    seat.drop_late_reply()
-                    seat.send(self._request(seat, order, deliver))
-                    asked.append(seat)
-                except WorkerLostError as error:
-                    errors.append(error)
-            for seat in asked:
-                try:
-                    replies[seat] = seat.receive()
-                except WorkerLostError as error:
-                    errors.append(error)
-        results = {seat: self._open(seat, orders[seat], replies[seat], errors) for seat in replies}
-        if errors:
-            try:
-                raise errors[0]
-            finally:
-                errors.clear()  # or the error's traceback would hold the error
-        return results
-
-    def _request(self, seat: Seat, order: _Order, deliver: bool) -> Request:
-        packer, seats = self._packer, list(self._seats)
-        known = [packed for packed in packer.introductions.copy().values() if order.tasks]
-        needed = [
-            packer.cargo(c) for task in (*order.tasks, *known) for c in packer.all_cargo(task)
-        ]
-        introductions, arrivals = (
-            {packed.token: packed.parcel for packed in group if packed.token not in seat.has}
-            for group in (known, needed)
+        self._courier.exchange(
+            {seat: Order(exports=held) for seat, held in by_home.items()}, deliver
         )
-        seat.has.update(introductions, arrivals)
-        for block in (block for task in order.tasks for block in task.blocks):
-            if seat not in block.holders:
-                block.holders.append(seat)
-                arrivals[block.token] = block.parcel
-        releases = [seat.releases.popleft() for _ in range(len(seat.releases))]
-        seat.has.difference_update(releases)
-        before, seat.surroundings = seat.surroundings, Surroundings.here()
-        return Request(
-            next(self._numbers),
-            (seats.index(seat) if seat in seats else -1, len(seats) or 1),
-            None if seat.surroundings == before else seat.surroundings,
-            releases,
-            list(introductions.items()),
-            list(arrivals.items()),
-            [task.parcel for task in order.tasks],
-            deliver,
-            [handle.token for handle in order.exports],
-        )
-
-    def _open(
-        self, seat: Seat, order: _Order, reply: Reply, errors: list[BaseException]
-    ) -> list[Any]:
-        handles = {made.token: Handle(self, seat, made) for made in reply.made}
-        self._handles.update(handles.values())
-        for handle, parcel in zip(order.exports, reply.exports, strict=False):
-            handle.parcel, handle.sender = parcel, seat
-        original = self._packer.original
-        loader = Loader(reply.outcome, lambda t: handles[t] if t in handles else original(t))
-        results, failure, news = loader.load()
-        for token, item in news:
-            original(token)._hear(item)
-        if failure:
-            error, fields, text = failure
-            vars(error).update(fields)
-            error.__cause__ = WorkerTraceback(f"in the worker:\n{text.rstrip()}")
-            errors.append(error)
-        return results  # type: ignore[no-any-return]
 
 
 def _release(seats: list[Seat], token: Token) -> None:

@@ -20,6 +20,7 @@ from streamflow.core.errors import SchemaError
 from streamflow.core.lanes import paced
 from streamflow.core.lines import json_loader
 from streamflow.core.offsets import KafkaRecord
+from streamflow.core.rows import ANY_DELIMITER, UNNAMED, named_fields
 from streamflow.frames import values
 from streamflow.frames.values import MISFITS, Fit
 
@@ -30,7 +31,6 @@ SAMPLE = 10_000  # records, from which a schema is inferred
 TEXT_COLUMN = "value"
 
 _NUMBER = re.compile(r"[+-]?\.?[0-9]")
-_OTHER_DELIMITERS = re.compile(r"[,;\t|]")
 
 
 class _Unreadable(Exception):
@@ -94,7 +94,7 @@ class Layout(Cargo):
             return self
         names = [name.strip() for name in header]
         advice = "pass schema= for CSV without a header, and filter out any lines above one"
-        if len(names) == 1 and (other := _OTHER_DELIMITERS.search(names[0])):
+        if len(names) == 1 and (other := ANY_DELIMITER.search(names[0])):
             raise SchemaError(f"the header {names[0]!r} seems to need delimiter={other[0]!r}")
         is_data = any(values.infer_from_text([name]) != pl.String for name in names)
         is_title = len(rows) > 1 and all(len(row) != len(names) for row in rows[1:])
@@ -124,7 +124,7 @@ class Layout(Cargo):
 
     def _require_columns(self, row: dict[str, Any]) -> None:
         for name in self.schema:
-            if name not in row and not name.startswith("_c"):  # which has no name, and may be empty
+            if name not in row and not name.startswith(UNNAMED):
                 raise _Unreadable(f"has no column {name!r}")
 
     def _row(self, record: Any) -> Row | None:
@@ -141,13 +141,11 @@ class Layout(Cargo):
             if text.strip():
                 return self._json_row(text) if self.format == "json" else self._csv_row(text)
             return None
-        if isinstance(record, tuple):
-            return record._asdict() if hasattr(record, "_asdict") else record
-        if dataclasses.is_dataclass(record):
-            return {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
-        if isinstance(record, dict):
-            return record
-        return tuple(record) if isinstance(record, list) else {TEXT_COLUMN: self._alone(record)}
+        if (fields := None if type(record) is tuple else named_fields(record)) is not None:
+            return fields
+        if isinstance(record, tuple | list):
+            return tuple(record)
+        return {TEXT_COLUMN: self._alone(record)}
 
     def _alone(self, value: Any) -> Any:
         if self.schema and self.schema.names() != [TEXT_COLUMN]:

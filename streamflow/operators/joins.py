@@ -103,7 +103,7 @@ def _select_records(
 
 def is_table(side: Plan, others: Sequence[Plan]) -> bool:
     """Whether `side` is static and is being joined for a batch, so that others will follow."""
-    return not side.streaming and (on_lane() or any(other.streaming for other in others))
+    return not side.streaming and bool(on_lane() or any(other.streaming for other in others))
 
 
 def _is_better_indexed(left: Plan, right: Plan) -> bool:

@@ -9,11 +9,10 @@ from typing import Any, NamedTuple, NoReturn
 from streamflow.core.blocks import Block, RecordBlock, Rejection, TextBlock
 from streamflow.core.errors import BadLineError
 from streamflow.core.lanes import paced
+from streamflow.core.rows import ANY_DELIMITER, UNNAMED
 from streamflow.receivers.formats import Lines, LinesState, Text
 
 _OTHER_DELIMITERS = re.compile(r"[;\t|\x01]")
-_ANY_DELIMITER = re.compile(r"[,;\t|\x01]")
-_UNNAMED = "_c"
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,7 +87,7 @@ class Csv(Lines):
         if named := [name for name in names if name]:
             if self._dialect.delimiter is None and (len(names) == 1 or _mostly_others(lines[0])):
                 self._check_delimiter(lines[0], number)
-            if len(names) == 1 and (other := _ANY_DELIMITER.search(names[0])):
+            if len(names) == 1 and (other := ANY_DELIMITER.search(names[0])):
                 advice = f"pass delimiter={other[0]!r}, or if it is one column, {_RENAME}"
                 self._refuse(number, f"seems to be separated by {other[0]!r}; {advice}")
             has_gap = "" in names[names.index(named[0]) : names.index(named[-1])]
@@ -99,7 +98,7 @@ class Csv(Lines):
             if repeated := [name for name, count in Counter(named).items() if count > 1]:
                 self._refuse(number, f"has two columns named {repeated[0]!r}; {_RENAME}")
             names = names[: names.index(named[-1]) + 1]
-            self._columns = tuple(name or f"{_UNNAMED}{at}" for at, name in enumerate(names))
+            self._columns = tuple(name or f"{UNNAMED}{at}" for at, name in enumerate(names))
         return int(reader.line_num)
 
     def _read_rows(self, lines: list[str], first: int) -> list[Block]:
@@ -129,7 +128,7 @@ class Csv(Lines):
                     break
                 reject(f"is not valid CSV: {_explained(error)}")
                 done = reader.line_num
-        for unnamed in (name for at, name in enumerate(columns) if name == f"{_UNNAMED}{at}"):
+        for unnamed in (name for at, name in enumerate(columns) if name == f"{UNNAMED}{at}"):
             for record in paced(records):
                 if not record[unnamed]:
                     del record[unnamed]

@@ -1,12 +1,12 @@
 """Records as rows of a table, in runs that one statement can write."""
 
-import dataclasses
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import sqlalchemy as sa
 
 from streamflow.core.lanes import paced
+from streamflow.core.rows import named_fields
 
 _ROWS_AT_ONCE = 500  # SQLAlchemy prepares them on the loop
 
@@ -32,7 +32,8 @@ def runs_of(
     names: Any = None  # of the open run's columns
     for number, record in enumerate(paced(*partitions)):
         try:
-            row = record if type(record) is dict else _values_of(record)
+            if (row := record if type(record) is dict else named_fields(record)) is None:
+                raise TypeError("a row must be a dict, a dataclass or a named tuple")
             if row.keys() != names:
                 names = None
                 _check_columns(row, table)
@@ -52,13 +53,3 @@ def _check_columns(row: dict[str, Any], table: sa.Table) -> None:
     for name in row:
         if not isinstance(name, str) or name not in table.columns:
             raise ValueError(f"{table} has no column {name!r}")
-
-
-def _values_of(record: Any) -> dict[str, Any]:
-    if isinstance(record, Mapping):
-        return dict(record)
-    if dataclasses.is_dataclass(record):
-        return {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
-    if isinstance(record, tuple) and hasattr(record, "_asdict"):
-        return dict(record._asdict())
-    raise TypeError("a row must be a dict, a dataclass or a named tuple")

@@ -7,6 +7,7 @@ from typing import Any
 
 from streamflow.compute.deltas import Delta, Table
 from streamflow.compute.partitioners import Partitioner
+from streamflow.compute.shuffle import addressed
 from streamflow.core.blocks import Block, PairBlock, RecordBlock
 from streamflow.core.lanes import listed, paced
 
@@ -81,9 +82,4 @@ def by_partition(ids: list[Id], values: list[Any], to: Partitioner) -> dict[int,
         its_ids, its_values = columns[function(id_[0]) % count]
         its_ids.append(id_)
         its_values.append(value)
-    blocks: dict[int, Block] = {}
-    for index, (its_ids, its_values) in enumerate(columns):
-        if its_ids:
-            blocks[index] = PairBlock(its_ids, RecordBlock(its_values))
-            blocks[index].bound_for = index
-    return blocks
+    return addressed(enumerate(columns))
