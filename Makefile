@@ -2,10 +2,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: test test-ray test-services demo lint format bench clean
+.PHONY: test test-sweeps test-ray test-services demo lint format bench clean
 
 test: .venv/dev-installed
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+test-sweeps: .venv/dev-installed
+	$(BIN)/pytest --numprocesses 2 -m 'sweep and not ray' $(ARGS)
 
 test-ray: .venv/dev-installed
 	$(BIN)/pytest -m ray --timeout 240 $(ARGS)
