@@ -30,7 +30,8 @@ async def through(build, batches, context=None, checkpoint=False, iterates=False
                 lambda b: last.append(b.collect()) if b.batchId == len(batches) - 1 else None
             )
             await ssc.run(availableNow=True)
-    return dict(last[0].collect() if iterates else last[0])
+    # Not the records themselves: asyncio.run takes the repr of what its task returns.
+    return lambda: dict(last[0].collect() if iterates else last[0])
 
 
 def compare(name, lines=TEXT, size=10_000, repeats=1, **way):
@@ -41,7 +42,7 @@ def compare(name, lines=TEXT, size=10_000, repeats=1, **way):
         began = time.perf_counter()
         expected = loop(batches)
         between = time.perf_counter()
-        answer = asyncio.run(through(build, batches, **way))
+        answer = asyncio.run(through(build, batches, **way))()
         seconds = time.perf_counter() - between
         if answer != expected:
             raise SystemExit(f"{name} gave a wrong answer")

@@ -89,17 +89,18 @@ class TwoStacks:
     def __init__(self, reduce: UserFunction) -> None:
         self._site = reduce.site
         self._reduce = _on_copies(reduce.call)
-        self._stacks: dict[Any, _Stacks] = {}
+        self._stacks: dict[Any, _Stacks] = {}  # from a key's second value on: many have only one
         self._stale: dict[Any, _Stacks] = {}
         self.by_key: dict[Any, Any] = {}
 
     def push(self, pane: Pane) -> None:
-        find, stale, reduce = self._stacks.get, self._stale, self._reduce
+        find, totals, stale, reduce = self._stacks.get, self.by_key, self._stale, self._reduce
         for key, value in pane:
-            if (stacks := find(key)) is None:
-                self._stacks[key] = _Stacks(value)
-                self.by_key[key] = value
+            if key not in totals:
+                totals[key] = value
                 continue
+            if (stacks := find(key)) is None:
+                stacks = self._stacks[key] = _Stacks(totals[key])
             try:
                 stacks.newer_total = reduce(stacks.newer_total, value) if stacks.newer else value
             except Exception as error:
@@ -110,7 +111,9 @@ class TwoStacks:
 
     def pop(self, pane: Pane) -> None:
         for key, _ in pane:
-            stacks = self._stacks[key]
+            if (stacks := self._stacks.get(key)) is None:
+                del self.by_key[key]
+                continue
             stacks.older.pop()
             if stacks.older:
                 self._stale[key] = stacks
