@@ -44,6 +44,14 @@ def run_file(target: str, argv: list[str]) -> None:
                 ssc.awaitTermination()
         return
     chosen = _chosen(names, file, name)
+    is_forgetful = (
+        isinstance(chosen, StreamingContext) and not chosen._program.new_journal(bool).durable
+    )
+    if is_forgetful and "checkpoint" in guards.co_names and not launch.checkpoint:
+        raise LaunchError(
+            f"{file} sets a checkpoint under its __main__ guard, which is not run. Move that line "
+            "out, or pass --checkpoint"
+        )
     anyio.run(_run, chosen, stopper, backend_options={"use_uvloop": os.name != "nt"})
 
 

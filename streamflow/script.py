@@ -9,7 +9,7 @@ from functools import cache
 import anyio
 
 from streamflow.core.errors import StreamingError
-from streamflow.core.lanes import on_lane
+from streamflow.core.lanes import current_lane
 from streamflow.engine.job import Job
 from streamflow.engine.program import Mode, Program
 from streamflow.hosting import NO_OUTPUT, Hosted
@@ -50,7 +50,7 @@ class Background:
         return True
 
     def stop(self) -> None:
-        if on_lane() or threading.current_thread() is self._thread:
+        if current_lane() or threading.current_thread() is self._thread:
             self._request_stop()  # the job is waiting for the caller, so it cannot be waited for
         elif self in _unattended:
             self._drain()

@@ -115,11 +115,11 @@ def test_a_value_that_is_changed_in_place_is_saved(tmp_path):
 
 
 def test_a_class_that_has_gone_is_named(tmp_path, monkeypatch):
-    run(tmp_path, [[("k", Basket())]])
+    run(tmp_path, batches := [[("k", Basket())]])
     monkeypatch.delattr(sys.modules[__name__], "Basket")
     with pytest.raises(CheckpointError, match=r"updateStateByKey#1 cannot be loaded.*Basket"):
-        run(tmp_path, [[], []])
-    assert run(tmp_path, [[], []], discard=["updateStateByKey#1@0"]) == []
+        run(tmp_path, [*batches, []])
+    assert run(tmp_path, [*batches, []], discard=["updateStateByKey#1@0"]) == []
 
 
 @pytest.mark.parametrize("key", [object(), float("nan")])

@@ -1,6 +1,7 @@
 """New code on old state."""
 
 import asyncio
+from datetime import date
 from functools import partial
 from operator import add
 
@@ -175,35 +176,39 @@ class Target(Sink):
 
 
 async def write_to(store, targets, fails=False):
-    """Each target is a letter for where it writes, and a factor for what."""
+    """Each target is a letter for where it writes, a factor for what, and maybe a name."""
     ssc = StreamingContext()
     ssc.checkpoint(store)
     numbers = ssc.queueStream([[1]])
-    for origin, factor in targets.split():
-        numbers.map(partial(scaled, int(factor), [1])).saveTo(Target(origin, fails))
+    for origin, factor, *name in targets.split():
+        stream = numbers.map(partial(scaled, int(factor), [1]))
+        stream.saveTo(Target(origin, fails), name="".join(name))
     await ssc.run(availableNow=True)
     return ssc.status().batch_id
 
 
-@pytest.mark.parametrize("edited", ["a2 a1", "a2", "a3 a1 a2", "b1 a1 a2", "a3"])
-async def test_unnamed_outputs_may_not_move_while_a_batch_is_unfinished(edited):
+@pytest.mark.parametrize("edited", ["a2 a1", "a2", "a3 a1 a2", "b1 a2", "a4 a3", "a1x a2y"])
+async def test_outputs_must_be_told_apart_while_a_batch_is_unfinished(edited):
     with pytest.raises(Crash):
         await write_to(store := MemoryStore(), "a1 a2", fails=True)
-    with pytest.raises(CheckpointError, match=r"batch 0 is unfinished, and the output saveTo#1"):
+    with pytest.raises(CheckpointError, match=r"batch 0 is unfinished, .* name='saveTo#1'"):
         await write_to(store, edited)
     await write_to(store, "a1 a2")
     assert await write_to(store, edited) == 0
 
 
-@pytest.mark.parametrize("edited", ["a1 a2 a3", "a1", "a3 a4"])
-async def test_they_may_be_mended_or_added_to(edited):
+@pytest.mark.parametrize(
+    ("first", "edited"),
+    [("a1 a2", "a1 a2 a3"), ("a1 a2", "a1"), ("a1", "b2"), ("a1 a2", "a4saveTo#2 a3saveTo#1")],
+)
+async def test_those_that_can_be_go_on(first, edited):
     with pytest.raises(Crash):
-        await write_to(store := MemoryStore(), "a1 a2", fails=True)
+        await write_to(store := MemoryStore(), first, fails=True)
     assert await write_to(store, edited) == 0
 
 
-async def test_a_list_goes_on_if_it_has_grown_and_begins_anew_if_it_is_another():
-    store = MemoryStore()
+async def test_a_list_may_grow_but_not_be_another():
+    store, day = MemoryStore(), date(2020, 1, 1)
 
     async def read(batches):
         ssc = StreamingContext()
@@ -212,8 +217,8 @@ async def test_a_list_goes_on_if_it_has_grown_and_begins_anew_if_it_is_another()
         await ssc.run(availableNow=True)
         return seen
 
-    assert await read([[1], [2]]) == [[1], [2]]
-    assert await read([[1], [2], [3]]) == [[3]]
-    assert await read([[1], [2], [3]]) == []
-    assert await read([[1], [5], [3], [4]]) == [[1], [5], [3], [4]]
-    assert await read([[9]]) == [[9]]
+    assert len(await read([[1, day, Crash()], [2, object()]])) == 2
+    assert await read([[day, Crash(), 1], [2, object()], [3]]) == [[3]]
+    for other in ([[9]], [[8, day, Crash()], [2, object()], [3], [4]]):
+        with pytest.raises(CheckpointError, match="3 batches of a list that began otherwise"):
+            await read(other)

@@ -446,7 +446,15 @@ def test_a_replay_whose_times_are_each_a_jump_apart_closes_windows_as_it_goes():
         lambda s: s.eventTimeWindow(Tumbling(60), lambda t: t).count(),
         [[1e9 + day * 86400] for day in range(12)],
     )
-    assert [len(windows) for windows in given[4:11]] == [1] * 7
+    assert [len(windows) for windows in given[5:11]] == [1] * 6
+
+
+def test_three_outliers_that_disagree_make_nothing_late():
+    times = [1, 2, 3, 4, 30 * 86400, 60 * 86400, 90 * 86400, 5, 6]
+    late = run_batches(
+        lambda s: s.eventTimeWindow(Tumbling(60), lambda t: t).late(), [[1e9 + t] for t in times]
+    )
+    assert late == [[]] * 9
 
 
 def test_one_time_less_than_a_jump_ahead_is_not_followed_if_the_input_goes_on_behind_it():

@@ -329,3 +329,29 @@ def test_a_busy_partition_does_not_starve_another():
     for most in (1, 10):
         records = read(lambda ssc: ssc.sourceStream(Two()), maxBatchRecords=most)
         assert (len(records), records[:10].count("b")) == (200, 5)
+
+
+def parquet_rows(directory, store=None):
+    return read(lambda ssc: ssc.fileStream(directory, "parquet"), store)
+
+
+def test_a_parquet_file_that_differs_in_one_early_value_is_another(tmp_path):
+    store, values = MemoryStore(), list(range(20_000))
+    for values[3] in (3, 4):
+        table = pyarrow.table({"n": values})
+        parquet.write_table(table, tmp_path / "a", compression="none", use_dictionary=False)
+        assert len(parquet_rows(tmp_path, store)) == 20_000
+    (tmp_path / "a").touch()
+    assert parquet_rows(tmp_path, store) == []
+
+
+def test_parquet_that_cannot_become_rows_is_a_bad_file(tmp_path):
+    far = pyarrow.table({"at": pyarrow.array([2**60], pyarrow.timestamp("us"))})
+    for table in (far, pyarrow.table([[1], [2]], names=["a", "a"])):
+        parquet.write_table(table, tmp_path / "odd")
+        with pytest.raises(BadFileError, match="odd cannot be read"):
+            parquet_rows(tmp_path)
+    parquet.write_table(pyarrow.table({"n": range(999)}), tmp_path / "odd")
+    (tmp_path / "odd").write_bytes(b"PAR1" + b"\xff" * 40 + (tmp_path / "odd").read_bytes()[44:])
+    with pytest.raises(BadFileError, match="odd cannot be read"):
+        parquet_rows(tmp_path)

@@ -68,7 +68,7 @@ def test_an_inlined_lambda_does_what_calling_it_does(expression, x, y):
         lambda p: (p.user, p.n * 2),
         lambda line: line.split(","),
         lambda row: (row[0], int(row[1])),
-        lambda e: (NAMES[e["id"]], e["x"] is None),
+        lambda e: (NAMES[e["id"]], e["x"] // 10),
         lambda e: e not in NAMES,
     ],
 )

@@ -105,6 +105,15 @@ async def test_the_number_of_objects_does_not_grow_with_the_batches(ssc):
     assert counts[589] - counts[99] < 400  # less than one a batch
 
 
+async def test_an_iterator_that_an_output_began_outlives_the_job():
+    ssc, begun = StreamingContext(), []
+    ssc.queueStream([range(9999)]).foreachRDD(
+        lambda batch: (begun.append(batch.toLocalIterator()), next(begun[0]))
+    )
+    await ssc.run(availableNow=True)
+    assert len(list(begun[0])) == 9998
+
+
 @pytest.mark.parametrize("is_pushed", [False, True])
 async def test_a_batchs_records_are_not_freed_on_the_loop(is_pushed):
     freed_on = []

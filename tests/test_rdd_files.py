@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamflow import BadLineError, CheckpointError, Context, StreamingContext
+from streamflow import BadFileError, BadLineError, CheckpointError, Context, StreamingContext
 from streamflow.checkpoint import MemoryStore
 from streamflow.sinks import Sink
 from streamflow.testing import ManualClock
@@ -166,5 +166,5 @@ async def test_binary_records_are_whole_across_batches(tmp_path):
     await ssc.run(availableNow=True)
     assert flat(batches) == [data[at : at + 3] for at in range(0, 30, 3)]
     (tmp_path / "b").write_bytes(b"1234")
-    with pytest.raises(ValueError, match="b ends with 1 bytes"):
+    with pytest.raises(BadFileError, match="b ends with 1 bytes"):
         await ssc.run(availableNow=True)

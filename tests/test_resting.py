@@ -116,6 +116,14 @@ def test_an_error_for_a_key_that_came_names_it():
     assert "(9, ['x'])" in raised.value.__notes__[0]
 
 
+def test_a_circular_state_is_no_trouble():
+    state = {}
+    state["children"] = [{"parent": state}, {"parent": state}]
+    initial = [(key, state) for key in range(9)]
+    sizes = run_batches(lambda s: s.updateStateByKey(lambda _, o: o, 1, initial).count(), [[], []])
+    assert sizes == [[9], [9]]
+
+
 class Ticking(int):
     now = 0
 

@@ -178,6 +178,19 @@ def test_a_signal_that_comes_twice_at_once_is_one(tmp_path):
     assert job.returncode == 0
 
 
+def test_a_checkpoint_under_the_guard_is_not_dropped_in_silence(tmp_path):
+    text = """
+        from streamflow import StreamingContext
+        ssc = StreamingContext()
+        ssc.queueStream([[1]]).pprint()
+        if __name__ == "__main__":
+            ssc.checkpoint("state")
+    """
+    script(tmp_path, text)
+    with process(*RUN, "app.py", cwd=tmp_path) as job:
+        assert "checkpoint under its __main__ guard" in job.communicate()[1]
+
+
 def test_a_failed_job_exits_with_an_error(tmp_path):
     script(tmp_path, SERVER)
     command = *RUN, "app.py:make", "--", str(port := free_port())

@@ -1,4 +1,4 @@
-"""What format 1 wrote must open in every later version. Never write these fixtures anew.
+"""What format 1 wrote must open in every later version. Never write a released one anew.
 
 For a new format, add others beside them: `python -m tests.test_stored_formats tests/fixtures/NAME`.
 """

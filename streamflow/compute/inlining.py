@@ -15,7 +15,6 @@ from typing import Any, NamedTuple
 from streamflow.compute.purity import BUILT_INS
 
 _METHODS = frozenset({*dir(str), "decode", "get", "items", "keys", "values"})
-_TESTS = {"CONTAINS_OP": ("in", "not in"), "IS_OP": ("is", "is not")}
 
 
 class Body(NamedTuple):
@@ -94,8 +93,8 @@ def _body(code: CodeType, names: dict[str, str]) -> Body | None:
         elif operation in ("BINARY_OP", "COMPARE_OP"):
             symbol = instruction.argrepr if operation == "BINARY_OP" else value
             stack[-2:] = [f"({stack[-2]} {symbol} {stack[-1]})"]
-        elif operation in _TESTS:
-            stack[-2:] = [f"({stack[-2]} {_TESTS[operation][value]} {stack[-1]})"]
+        elif operation == "CONTAINS_OP":
+            stack[-2:] = [f"({stack[-2]} {'not in' if value else 'in'} {stack[-1]})"]
         elif operation not in ("RESUME", "RETURN_VALUE", "PRECALL", "PUSH_NULL"):
             return None
     return Body(stack[-1], pair[1:] if pair[0] == stack[-1] else None, has_calls)

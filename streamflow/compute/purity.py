@@ -1,12 +1,15 @@
 """Telling from its bytecode that a function only computes, so that a call can be left out."""
 
 import dis
+import io
+import pickle
 from collections.abc import Callable
 from functools import lru_cache
 from types import CodeType, FunctionType
-from typing import Any
+from typing import Any, NoReturn
 
 PLAIN_TYPES = frozenset({bool, int, float, str, bytes, tuple, list, dict, set, frozenset})
+# None of these has an effect, or looks at its caller.
 BUILT_INS = frozenset(
     {kind.__name__ for kind in PLAIN_TYPES}
     | {"abs", "all", "any", "divmod", "isinstance", "len", "max", "min", "pow", "round", "sum"}
@@ -27,6 +30,17 @@ def is_pure(function: Callable[..., Any]) -> bool:
         and names <= BUILT_INS
         and not any(name in function.__globals__ for name in names)
     )
+
+
+def plain_bytes(value: Any) -> bytes:
+    """Tells 1 from 1.0, and 0.0 from -0.0. Raises unless all of `value` is of plain types."""
+    _PlainPickler(buffer := io.BytesIO()).dump(value)
+    return buffer.getvalue()
+
+
+class _PlainPickler(pickle.Pickler):
+    def reducer_override(self, obj: Any) -> NoReturn:  # which plain types do not come to
+        raise TypeError(f"{type(obj)} is not plain")
 
 
 @lru_cache(maxsize=1024)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import Any, TypeAlias, TypeVar
 
-from streamflow.core.lanes import Lane, listed, on_lane, paced, slices
+from streamflow.core.lanes import Lane, current_lane, listed, paced, slices
 from streamflow.core.values import are_immutable, copy_values
 
 T = TypeVar("T")
@@ -109,7 +109,7 @@ class RecordBlock(Block):
     lane: Lane | None = field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:
-        self.lane = on_lane()
+        self.lane = current_lane()
 
     def __del__(self) -> None:
         if self.lane and len(self.records) > _FEW:
@@ -120,7 +120,7 @@ class RecordBlock(Block):
         return len(self.records)
 
     def __iter__(self) -> Iterator[Any]:
-        self.lane = self.lane or on_lane()
+        self.lane = self.lane or current_lane()
         return iter(self.records)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -185,7 +185,7 @@ class _PacedList:
     def __reduce__(self) -> tuple[Any, ...]:
         if isinstance(self.items, range):
             return range, (self.items.start, self.items.stop, self.items.step)
-        return list, (), None, paced(self.items) if on_lane() else iter(self.items)
+        return list, (), None, paced(self.items) if current_lane() else iter(self.items)
 
 
 def lines_of(texts: Sequence[Any]) -> bytes | None:

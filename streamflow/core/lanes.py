@@ -138,7 +138,6 @@ def slices(collections: Iterable[Collection[T]], size: int = 16) -> Iterator[Ite
 
     On a lane, other threads get the GIL between slices. Use up each slice before taking the next.
     """
-    thread = threading.current_thread()
     for collection in collections:
         items, left = iter(collection), len(collection)
         while left:
@@ -149,7 +148,7 @@ def slices(collections: Iterable[Collection[T]], size: int = 16) -> Iterator[Ite
             ended = time.perf_counter()
             fitting = int(count * SLICE_SECONDS / (ended - began + 1e-9))
             size = max(1, min(fitting, max(size, 4 * count)))
-            if isinstance(thread, _LaneThread):
+            if isinstance(thread := threading.current_thread(), _LaneThread):
                 thread.give_way(ended)
 
 
@@ -169,7 +168,7 @@ class Column(list[T]):
     __slots__ = ()
 
     def __del__(self) -> None:
-        if len(self) > _FREED_AT_ONCE and on_lane():
+        if len(self) > _FREED_AT_ONCE and current_lane():
             _empty(self)
 
 
@@ -196,5 +195,5 @@ def give_way() -> None:
         thread.give_way(time.perf_counter())
 
 
-def on_lane() -> Lane | None:
+def current_lane() -> Lane | None:
     return thread.lane if isinstance(thread := threading.current_thread(), _LaneThread) else None

@@ -105,7 +105,7 @@ class Outputs(Base[T_co]):
         from streamflow.sinks.kafka import KafkaSink
 
         sink = KafkaSink(Site.of_caller("saveToKafka"), topic, servers, config or {})
-        self._program.add_output(f"saveToKafka({topic})", self._stream, sink, name)
+        self._program.add_saving_output(f"saveToKafka({topic})", self._stream, sink, name)
 
     def saveToSql(
         self,
@@ -124,7 +124,7 @@ class Outputs(Base[T_co]):
         from streamflow.sinks.sql import SqlSink
 
         sink = SqlSink(Site.of_caller("saveToSql"), database, table, schema, upsertKey)
-        self._program.add_output(f"saveToSql({table})", self._stream, sink, name)
+        self._program.add_saving_output(f"saveToSql({table})", self._stream, sink, name)
         refusals = Awaited(
             [self._stream], self._stream.slide, sink.site, sink.writing_early, writes=True
         )
@@ -132,7 +132,7 @@ class Outputs(Base[T_co]):
 
     def saveTo(self, sink: Sink[T_co], *, name: str | None = None) -> None:
         arguments.connector("sink", sink, Sink, "; for a function, use foreachRDD()")
-        self._program.add_output("saveTo", self._stream, sink, name)
+        self._program.add_saving_output("saveTo", self._stream, sink, name)
 
     def results(self) -> Results[T_co]:
         """Every batch, for `async for`. It is an output: the job waits for its consumer."""

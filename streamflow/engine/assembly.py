@@ -111,7 +111,7 @@ class Assembly:
         if self.journal.durable:
             self._match_operators(graph, await lane.run(_identify, graph))
             signatures = await lane.run(_signatures, outputs)
-            recovery.check_outputs(recovered, signatures)
+            recovery.check_outputs(recovered, signatures, [o.name for o in outputs if o.is_named])
             recovered.progress = replace(recovered.progress, outputs=signatures)
         progress = recovered.progress
         last = Moment(progress.batches - 1, progress.tick, progress.grid.time(progress.tick))
@@ -232,10 +232,8 @@ def _identify(graph: Graph) -> dict[str, Identity]:
     return {id_: identify(node) for id_, node in graph.stateful.items()}
 
 
-def _signatures(outputs: list[Output]) -> dict[str, int]:
-    """Of those that may keep their last batch under a name which is only their place."""
-    placed = (each for each in outputs if each.name.startswith("saveTo") and "#" in each.name)
-    return {each.name: signature(each.stream, each.sink.origin) for each in placed}
+def _signatures(outputs: list[Output]) -> dict[str, tuple[str, int]]:
+    return {o.name: (o.kind, signature(o.stream, o.sink.origin)) for o in outputs if o.kind}
 
 
 def _sources_of(outputs: list[Output]) -> list[str]:

@@ -226,7 +226,7 @@ class Sink(ABC, Generic[T]):
     retries = 6
 
     origin = ""
-    """What it writes to. With it, a restart notices unnamed outputs that were swapped."""
+    """What it writes to. With it, a restart in mid-batch notices outputs that were swapped."""
 
     _stages_on_workers = False
 

@@ -64,7 +64,7 @@ class Progress:
     origins: dict[str, str] = field(default_factory=dict)  # what each source read from
     operators: dict[str, Identity] = field(default_factory=dict)
     births: dict[str, int] = field(default_factory=dict)  # the batch with which each state began
-    outputs: dict[str, int] = field(default_factory=dict)  # the signatures of unnamed ones
+    outputs: dict[str, tuple[str, int]] = field(default_factory=dict)  # kind and signature
 
     def state_name(self, operator: str) -> str:
         """For `discard=`. A state that begins later has another, so the option can be left in."""

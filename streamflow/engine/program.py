@@ -37,6 +37,8 @@ class Output:
     sink: Sink[Any]
     call: Call
     recalls: Stream | None = None  # whose last batch the sink is given at the start
+    kind: str = ""  # only of one that may keep its last batch under its name
+    is_named: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -142,6 +144,13 @@ class Program:
     ) -> None:
         self.require_idle(f"{kind}()")
         _append(self.outputs, kind, Output(name or "", stream, sink, _call(kind), recalls))
+
+    def add_saving_output(
+        self, kind: str, stream: Stream, sink: Sink[Any], name: str | None
+    ) -> None:
+        """One that may keep its last batch under its name."""
+        self.add_output(kind, stream, sink, name)
+        self.outputs[-1] = replace(self.outputs[-1], kind=kind, is_named=bool(name))
 
     def add_late_output(
         self, kind: str, stream: Stream, sink: Sink[Any], recalls: Stream | None = None

@@ -40,18 +40,20 @@ def check_origins(saved: Mapping[str, str], origins: Mapping[str, str]) -> None:
                 )
 
 
-def check_outputs(recovered: Recovered, now: Mapping[str, int]) -> None:
-    """One that took another's place would skip the unfinished batch, or write it again."""
+def check_outputs(
+    recovered: Recovered, now: Mapping[str, tuple[str, int]], named: Collection[str]
+) -> None:
+    """One that has another's name would skip the unfinished batch, or write it again."""
     saved = recovered.progress.outputs
-    for name in now if recovered.plan else ():
-        kind = name.rpartition("#")[0]
-        olds, news = ([s[n] for n in s if n.startswith(f"{kind}#")] for s in (saved, now))
-        has_moved = now[name] in olds or saved.get(name) in news or len(olds) != len(news)
-        if saved.get(name, now[name]) != now[name] and has_moved:
+    for name, (kind, _) in saved.items() if recovered.plan else ():
+        olds, news = ({n for n in side if side[n][0] == kind} for side in (saved, now))
+        is_renamed = name not in news and news - olds
+        is_edited = name in news and name not in named and now[name] != saved[name]
+        if is_renamed or (is_edited and len(olds | news) > 1):
             raise CheckpointError(
-                f"batch {recovered.progress.batches} is unfinished, and the output {name} may not "
-                "be the one that it was. Until that batch has committed, keep the outputs like it "
-                "in their order, and add new ones after them. Give them a name= after that."
+                f"batch {recovered.progress.batches} is unfinished, and it is not clear which "
+                f"output was {name}. Pass name={name!r} to that one, and name the others of its "
+                "kind too."
             )
 
 

@@ -13,7 +13,7 @@ from streamflow.compute.task import Pipe
 from streamflow.core.blame import NEEDS_PAIRS, Site, as_pairs
 from streamflow.core.blocks import Block
 from streamflow.core.held import any_lost
-from streamflow.core.lanes import on_lane, paced, slices
+from streamflow.core.lanes import current_lane, paced, slices
 from streamflow.core.values import ResultIterable, are_immutable, copy_value
 from streamflow.operators import keyed, records
 
@@ -103,7 +103,7 @@ def _select_records(
 
 def is_table(side: Plan, others: Sequence[Plan]) -> bool:
     """Whether `side` is static and is being joined for a batch, so that others will follow."""
-    return not side.streaming and bool(on_lane() or any(other.streaming for other in others))
+    return not side.streaming and bool(current_lane() or any(other.streaming for other in others))
 
 
 def _is_better_indexed(left: Plan, right: Plan) -> bool:

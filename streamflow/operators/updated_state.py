@@ -1,6 +1,5 @@
 """updateStateByKey."""
 
-import marshal
 from array import array
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence, Set
@@ -14,7 +13,7 @@ from uuid import uuid4
 
 from streamflow.compute.deltas import Delta, Table
 from streamflow.compute.plan import Plan
-from streamflow.compute.purity import PLAIN_TYPES, is_pure
+from streamflow.compute.purity import PLAIN_TYPES, is_pure, plain_bytes
 from streamflow.compute.snapshots import Share
 from streamflow.compute.steps import Fold
 from streamflow.compute.streams import Aspect
@@ -208,9 +207,8 @@ class _StatePartition:
 
 
 def _stays(update: Callable[..., Any], state: Any) -> bool:
-    # Marshal takes only built-in types, and tells 1 from 1.0, and 0.0 from -0.0.
     try:
-        return marshal.dumps(state, 2) == marshal.dumps(update([], copy_value(state)), 2)
+        return plain_bytes(state) == plain_bytes(update([], copy_value(state)))
     except Exception:  # if it is the function's, a visit will raise it again
         return False
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 import orjson
 
 from streamflow.core.blocks import Block, RecordBlock, Rejection, TextBlock, after_lines
-from streamflow.core.errors import BadLineError
+from streamflow.core.errors import BadFileError, BadLineError
 from streamflow.core.lanes import paced
 from streamflow.core.lines import LineCutter, json_loader
 from streamflow.operators.reading import cut_off, cut_records
@@ -65,7 +65,8 @@ class FixedRecords(Parser):
 
     def finish(self) -> list[Block]:
         if self._unfinished:
-            raise cut_off(self._path, len(self._unfinished), self._length)
+            fault = cut_off(self._path, len(self._unfinished), self._length)
+            raise BadFileError(f"{fault}. Check recordLength, or leave it out with pattern=.")
         return []
 
     def state(self) -> bytes:

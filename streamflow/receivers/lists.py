@@ -1,13 +1,15 @@
 """A list of batches as a source."""
 
-import marshal
+import re
+import reprlib
 import zlib
 from collections.abc import Mapping, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from streamflow.compute.plan import Plan
 from streamflow.compute.task import Pipe
-from streamflow.core.blocks import Block, RecordBlock, chunks
+from streamflow.core.blocks import Block, RecordBlock
+from streamflow.core.errors import CheckpointError
 from streamflow.core.lanes import Lane
 from streamflow.engine.contracts import Limit, Source
 from streamflow.rdd import RDD
@@ -17,12 +19,17 @@ T = TypeVar("T")
 Position = tuple[int, int]  # how many batches have been read, and a checksum of those
 
 _ENDLESS = (-1, 0)
+_ADDRESS = re.compile(r" at 0x\w+")
+
+_outline = reprlib.Repr()  # which, unlike `repr`, lists a set in one order
+_outline.maxstring = _outline.maxother = 200
+_outline.maxlevel, _outline.maxdict = 3, 16
 
 
 class ListSource(Source[T]):
     """One RDD for each batch, and then `default` for ever, if there is one.
 
-    Like a file, it is read from its top again unless it begins with what was read.
+    A checkpoint has only its place in the list, so the list must still begin with what was read.
     """
 
     blocks_are_partitions = True
@@ -43,6 +50,14 @@ class ListSource(Source[T]):
     async def close(self) -> None:
         await self._lane.__aexit__()
 
+    def committed(self, positions: Mapping[str, Position]) -> None:
+        if self._rdds and (at := positions.get("queue")) and at != self._after(at[0]):
+            raise CheckpointError(
+                f"the checkpoint has read {at[0]} batches of a list that began otherwise. Add new "
+                "batches at its end, or give queueStream() an asyncio.Queue, or start from a new "
+                "checkpoint."
+            )
+
     async def partitions(self, final: bool) -> Mapping[str, Position]:
         if self._default is None or final:
             return {"queue": self._after(len(self._rdds))} if self._rdds else {}
@@ -51,7 +66,9 @@ class ListSource(Source[T]):
     async def read(
         self, partition: str, start: Position | None, end: Position, limit: Limit
     ) -> tuple[Sequence[Block], Position | None]:
-        index = self._index(start)
+        index = start[0] if start else 0
+        if end[0] == index + 1 and end != self._after(index + 1):
+            raise CheckpointError(f"the unfinished batch, item {index} of its list, has changed")
         rdd = self._rdds[index] if index < len(self._rdds) else self._default
         if rdd is None or 0 <= end[0] <= index:
             return [], start
@@ -61,13 +78,10 @@ class ListSource(Source[T]):
         return blocks, self._after(index + 1)
 
     def lag(self, position: Position | None, end: Position) -> int:
-        return max(0, end[0] - self._index(position))
+        return max(0, end[0] - (position[0] if position else 0))
 
     def _after(self, count: int) -> Position:
         return count, self._checksums[min(count, len(self._checksums) - 1)]
-
-    def _index(self, position: Position | None) -> int:
-        return position[0] if position and position == self._after(position[0]) else 0
 
 
 def _as_block(pipe: Pipe) -> Block:
@@ -75,16 +89,17 @@ def _as_block(pipe: Pipe) -> Block:
 
 
 def _checksums(rdds: list[RDD[T]]) -> list[int]:
-    """Only built-in types have the same bytes in every run. Others count by their number."""
-    checksums = [checksum := 0]
+    """Whatever the order within a batch, since that of a set differs from run to run."""
+    checksums = [0]
     for rdd in rdds:
-        for records in chunks(rdd.toLocalIterator()) if _is_listed(rdd._plan) else ():
-            try:
-                checksum = zlib.crc32(marshal.dumps(records, 2), checksum)
-            except ValueError:
-                checksum = zlib.crc32(bytes(len(records)), checksum)
-        checksums.append(checksum := zlib.crc32(b"\n", checksum))
+        total = sum(map(_checksum, rdd.toLocalIterator())) if _is_listed(rdd._plan) else 0
+        checksums.append(zlib.crc32(b"%d" % total, checksums[-1]))
     return checksums
+
+
+def _checksum(record: Any) -> int:
+    text = record if type(record) is str else _ADDRESS.sub("", _outline.repr(record))
+    return zlib.crc32(text.encode(errors="replace"))
 
 
 def _is_listed(plan: Plan) -> bool:

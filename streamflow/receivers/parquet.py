@@ -1,12 +1,13 @@
 """Reading a Parquet file on from a row."""
 
+import zlib
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import IO, Any
 
 from streamflow.core.blocks import Block, RecordBlock, count_records, split_evenly
-from streamflow.core.lanes import Lane, paced
+from streamflow.core.lanes import Lane, give_way, paced
 from streamflow.core.places import Entry
 from streamflow.core.weights import weigh
 from streamflow.engine.contracts import Limit
@@ -47,7 +48,10 @@ class ParquetReader(Reader):
                 blocks += read
                 offset, records, room = offset + count, records - count, room - weight
                 self._row_weight = weight // count
-        except ValueError as error:  # as Arrow's own errors are
+        except (ValueError, OverflowError, OSError) as error:
+            # Arrow's own OSErrors have no number, unlike those of a disk or a network.
+            if isinstance(error, OSError) and (type(error) is not OSError or error.errno):
+                raise
             raise unreadable(self.position.file, error) from error
         at_end = offset == self._count
         self.position = replace(self.position, offset=offset, at_end=at_end, is_finished=at_end)
@@ -57,8 +61,12 @@ class ParquetReader(Reader):
         fingerprint = fingerprint_of(self._file, self.position.file.size, _FOOTER_BYTES)
         self._parquet = _opened(self._file)
         self._count: int = self._parquet.metadata.num_rows
-        skipped = self._start.offset if self._start.fingerprint == fingerprint else 0
-        self.position = FilePosition(self.position.file, skipped, fingerprint)
+        names = self._parquet.schema_arrow.names
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"it has two columns named {twice[0]!r}")
+        whole = _checksum(self._file)  # a value can change and leave the footer as it was
+        skipped = self._start.offset if self._start.head == whole else 0
+        self.position = FilePosition(self.position.file, skipped, fingerprint, whole)
         self._rows = _rows_of(self._parquet, skipped)
 
     def _read_here(self, most: int) -> list[Block]:
@@ -88,6 +96,14 @@ def _opened(file: IO[bytes]) -> Any:
     return ParquetFile(file, buffer_size=_BUFFER_BYTES, pre_buffer=False)
 
 
+def _checksum(file: IO[bytes]) -> int:
+    checksum = file.seek(0)
+    while data := file.read(_BUFFER_BYTES):
+        checksum = zlib.crc32(data, checksum)
+        give_way()
+    return checksum
+
+
 def _has_footer(position: FilePosition, file: IO[bytes]) -> bool:
     return fingerprint_of(file, position.file.size, _FOOTER_BYTES) == position.fingerprint
 
@@ -104,7 +120,10 @@ def _rows_of(file: Any, skipped: int) -> Iterator[list[Any]]:
         if skipped >= (size := file.metadata.row_group(group).num_rows):
             skipped -= size
             continue
-        for batch in file.iter_batches(_ROWS_AT_ONCE, [group], use_threads=False):
+        fitting = size * _BUFFER_BYTES // (file.metadata.row_group(group).total_byte_size + 1)
+        for batch in file.iter_batches(
+            max(1, min(fitting, _ROWS_AT_ONCE)), [group], use_threads=False
+        ):
             if skipped < len(batch):
                 yield batch.slice(skipped).to_pylist()
             skipped = max(0, skipped - len(batch))

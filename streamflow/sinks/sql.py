@@ -51,7 +51,7 @@ class SqlSink(Sink[Any]):
         self._where = url.set(query={}).render_as_string()  # without any password
         self.origin = f"{self._where} {schema}"
         self._table_name, self._schema = table, schema
-        self._key = [key] if isinstance(key, str) else list(key or ())
+        self._key = [key] if isinstance(key, str) else list(dict.fromkeys(key or ()))
         self._progress = sa.Table(
             "streamflow_batches",
             sa.MetaData(schema),

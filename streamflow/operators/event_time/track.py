@@ -1,6 +1,7 @@
 """How far one input has come, not counting times that are too far ahead to be believed."""
 
 import math
+from itertools import pairwise
 from statistics import median_low
 from typing import NamedTuple
 
@@ -26,9 +27,10 @@ class Track(NamedTuple):
         # but not if the records after it are far behind it.
         reach = max(self.furthest + waited, min(typical, present))
         ceiling = max(sighting.recent[-2:]) + gauge.lateness + _SLACK
-        # Where each time is a jump from the last, only this moves it on.
-        is_sparse = self.furthest + gauge.jump < typical <= min(ceiling, present)
-        newest, furthest = (typical, typical) if is_sparse else (-math.inf, self.furthest)
+        newest, furthest = -math.inf, self.furthest
+        jumps = sum(later - earlier > gauge.jump for earlier, later in pairwise(recent))
+        if jumps == RECENT - 1 and furthest < typical <= present:  # it never stays anywhere
+            newest = furthest = typical
         for time in sorted([*sighting.landmarks, *sighting.recent]):
             if time > reach + gauge.jump:
                 return Track(now, newest, furthest, recent), time
