@@ -4,8 +4,9 @@ BIN := .venv/bin
 
 .PHONY: test test-sweeps test-ray test-services demo lint format bench clean
 
+# Three even on two cores, since many tests wait for a process.
 test: .venv/dev-installed
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
 
 test-sweeps: .venv/dev-installed
 	$(BIN)/pytest --numprocesses 2 -m 'sweep and not ray' $(ARGS)
