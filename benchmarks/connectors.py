@@ -34,11 +34,13 @@ def in_groups(records, size=10_000):
 
 
 def write_inputs(home):
-    for name in ("text", "json", "csv", "parquet", "binary"):
+    for name in ("text", "json", "nested", "csv", "parquet", "binary"):
         (home / name).mkdir()
     (home / "text/data").write_bytes(BYTES)
     (home / "binary/data").write_bytes(BYTES[: WIDTH * len(LINES)])
     (home / "json/data").write_bytes(b"\n".join(map(orjson.dumps, ROWS)))
+    nested = ({"id": n, "line": {"words": line.split()[:3]}} for n, line in enumerate(LINES))
+    (home / "nested/data").write_bytes(b"\n".join(map(orjson.dumps, nested)))
     pq.write_table(pa.Table.from_pylist(ROWS), home / "parquet/data")
     with (home / "csv/data").open("w", newline="") as file:
         csv.writer(file).writerows([ROWS[0], *map(dict.values, ROWS)])
@@ -156,8 +158,8 @@ async def read_posts():
 
 
 def sources(home):
-    def files(kind):
-        return partial(source, lambda ssc: ssc.fileStream(home / kind, kind))
+    def files(kind, name=None):
+        return partial(source, lambda ssc: ssc.fileStream(home / (name or kind), kind))
 
     text = partial(read_file, home / "text/data", partial(map, str.rstrip))
     pushed = partial(source, StreamingContext.pushStream)
@@ -167,6 +169,10 @@ def sources(home):
         "fileStream, json": (
             files("json"),
             partial(read_file, home / "json/data", partial(map, orjson.loads)),
+        ),
+        "fileStream, nested json": (
+            files("json", "nested"),
+            partial(read_file, home / "nested/data", partial(map, orjson.loads)),
         ),
         "fileStream, csv": (files("csv"), partial(read_file, home / "csv/data", csv.DictReader)),
         "fileStream, parquet": (files("parquet"), partial(read_parquet, home / "parquet/data")),

@@ -7,16 +7,19 @@ import json
 import shutil
 from contextlib import suppress
 
+import orjson
 import pyarrow
 import pytest
 from pyarrow import parquet
 
 from streamflow import BadFileError, BadLineError, Context, StreamingContext
 from streamflow.checkpoint import MemoryStore
+from streamflow.core.lines import json_loader
 from streamflow.core.places import Local
 from streamflow.receivers import Source
 from streamflow.sinks import Sink
 from streamflow.testing import check_sink, check_source
+from tests.executors import EXECUTORS, context_for
 from tests.helpers import Crash, collected, crash, flat
 from tests.test_files import append, tick, write
 
@@ -315,6 +318,37 @@ def test_a_wrong_delimiter_makes_no_single_column_and_long_ints_stay_exact(tmp_p
     assert read(lambda ssc: ssc.fileStream(tmp_path, "json")) == [[10**30 + 1, 2]]
     with pytest.raises(BadLineError, match="delimiter=','"):
         read(lambda ssc: ssc.fileStream(tmp_path, "csv", delimiter=";"))
+
+
+@pytest.mark.parametrize("number", [2**64, -(2**63) - 1, 10**30 + 1])
+@pytest.mark.parametrize("shape", ["{}", " {}", "[{}]", "[1,\t{}]", '{{"a":{}}}', '{{"a": [{}]}}'])
+def test_a_long_int_stays_exact_wherever_it_stands(tmp_path, shape, number):
+    write(tmp_path / "a", line := shape.format(number) + "\n")
+    assert repr(read(lambda ssc: ssc.fileStream(tmp_path, "json"))) == repr([json.loads(line)])
+
+
+def test_digits_in_a_string_or_a_fraction_do_not_call_for_the_slow_parser():
+    assert json_loader(b'["%s", "a%s", 0.%s]' % ((b"7" * 30,) * 3)) is orjson.loads
+
+
+@pytest.mark.parametrize("master", EXECUTORS)
+@pytest.mark.parametrize("most", [2, 100])
+def test_each_reader_of_nested_json_has_records_of_its_own(tmp_path, master, most):
+    write(tmp_path / "a", "".join(f'{{"tags": [{n}]}}\r\n' for n in range(5)))
+    ssc = StreamingContext(context_for(master), maxBatchRecords=most)
+    rows = ssc.fileStream(tmp_path, "json")
+    popped = [collected(rows.map(lambda row: row["tags"].pop())) for _ in range(2)]
+    kept, framed = collected(rows.window(9)), collected(rows.toFrames().toRecords())
+    asyncio.run(ssc.run(availableNow=True))
+    assert [sorted(flat(batches)) for batches in popped] == [[0, 1, 2, 3, 4]] * 2
+    for got in (kept[-1], flat(framed)):
+        assert sorted(row["tags"] for row in got) == [[n] for n in range(5)]
+
+
+def test_a_bad_line_among_nested_json_is_named(tmp_path):
+    write(tmp_path / "a", '{"a": [1]}\n{"a": [2\n')
+    with pytest.raises(BadLineError, match="line 2 of"):
+        read(lambda ssc: ssc.fileStream(tmp_path, "json").count())
 
 
 def test_a_busy_partition_does_not_starve_another():

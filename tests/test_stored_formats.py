@@ -24,7 +24,7 @@ from tests.test_monitor import get
 
 FIXTURES = sorted(Path(__file__).with_name("fixtures").iterdir())
 SENT = [[("a", 1), ("b", 2)], [("a", 3)], [("b", 4)], [("a", 15)]]
-FILES = {"text": "x\ny\n", "csv": "n,m\n1,2\n"}
+FILES = {"text": "x\ny\n", "csv": "n,m\n1,2\n", "json": '{"nested": [1]}\n'}
 
 
 def seen(key, value, state):
@@ -59,6 +59,7 @@ def streams(ssc, pairs):
         "updated": pairs.mapAsync(doubled).updateStateByKey(running_sum, name="updated"),
         "mapped": pairs.mapWithState(seen, 100, name="mapped").stateSnapshots(),
         "window": pairs.window(9, name="window"),
+        "nested": ssc.fileStream("json", "json").window(9, name="nested"),
         "reduced": pairs.reduceByKeyAndWindow(add, None, 9, name="reduced"),
         "sliding": pairs.eventTimeWindow(Sliding(10, 5), time, key, name="sliding").count(),
         "lists": pairs.eventTimeWindow(Tumbling(10), time, key, name="lists").toList(),
@@ -124,7 +125,7 @@ def test_a_checkpoint_goes_on_as_a_job_that_never_stopped(fixture, tmp_path, mon
     asyncio.run(feed(ssc, pairs, SENT))
     stored = shutil.copytree(fixture, tmp_path / "stored")
     summary = Inspection(stored / "checkpoint").summary()
-    assert (len(summary["operators"]), summary["unfinished_batch"]["id"]) == (15, 3)
+    assert (len(summary["operators"]), summary["unfinished_batch"]["id"]) == (16, 3)
     ssc, _, outputs = job(stored)
     asyncio.run(ssc.run(availableNow=True))
     assert all(batches[3] for batches in expected.values())
@@ -138,7 +139,7 @@ def test_an_event_log_opens(fixture):
     (run,) = runs()
     page = get(app, f"/runs/{run['log']}/api/job").json()
     assert (page["verdict"], page["batches"], page["failed_batch"]) == ("failed", 3, 3)
-    assert len(get(app, f"/runs/{run['log']}/api/batches/2").json()["jobs"]) == 13
+    assert len(get(app, f"/runs/{run['log']}/api/batches/2").json()["jobs"]) == 14
     assert "streamflow_late_records_total" in get(app, f"/runs/{run['log']}/metrics").text
 
 

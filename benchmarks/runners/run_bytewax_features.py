@@ -70,6 +70,9 @@ CONNECTORS = {
     "fileStream, json": lambda flow: counted(
         op.map("parse", from_file(flow, "json"), orjson.loads)
     ),
+    "fileStream, nested json": lambda flow: counted(
+        op.map("parse", from_file(flow, "nested"), orjson.loads)
+    ),
     "fileStream, csv": lambda flow: counted(
         op.input("rows", flow, CSVSource(directory / "csv" / "data", BATCH))
     ),

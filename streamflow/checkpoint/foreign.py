@@ -17,6 +17,7 @@ _PLAIN_DATA = {
     "streamflow.core.blocks": "PairBlock RecordBlock Rejection TextBlock",
     "streamflow.core.clock": "Grid",
     "streamflow.core.failures": "Failure",
+    "streamflow.core.lines": "JsonBlock",
     "streamflow.core.offsets": "KafkaRecord OffsetRange",
     "streamflow.core.places": "Entry",
     "streamflow.core.values": "ResultIterable",

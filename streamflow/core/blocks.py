@@ -58,7 +58,7 @@ class TextBlock(Block):
     def __len__(self) -> int:
         return self.count
 
-    def __iter__(self) -> Iterator[str]:
+    def __iter__(self) -> Iterator[Any]:
         text = self.data.decode()
         if "\r" in text:
             text = text.replace("\r\n", "\n")
@@ -66,7 +66,7 @@ class TextBlock(Block):
         lines.pop()
         return iter(lines)
 
-    def as_lines(self) -> bytes:
+    def as_lines(self) -> bytes | None:
         return self.data
 
     def detached(self) -> Block:
@@ -75,8 +75,8 @@ class TextBlock(Block):
     def split(self, count: int) -> tuple[Block, Block]:
         cut = after_lines(self.data, count)
         return (
-            TextBlock(self.data[:cut], count, self.source, self.first_line),
-            TextBlock(self.data[cut:], self.count - count, self.source, self.first_line + count),
+            type(self)(self.data[:cut], count, self.source, self.first_line),
+            type(self)(self.data[cut:], self.count - count, self.source, self.first_line + count),
         )
 
 

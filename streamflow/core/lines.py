@@ -2,7 +2,7 @@
 
 import json
 from codecs import BOM_UTF8
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import orjson
@@ -11,7 +11,7 @@ from streamflow.core.blocks import Block, Rejection, TextBlock, count_lines
 
 MAX_LINE_BYTES = 16 * 1024 * 1024
 _REJECTED_BYTES = 64 * 1024  # that are kept of a bad line
-_DIGITS_ALIKE = bytes.maketrans(b"123456789", b"000000000")
+_BY_ROLE = bytes.maketrans(b"123456789:[ \t\r\n", b"000000000,,,,,,")
 
 
 class LineCutter:
@@ -96,10 +96,22 @@ class LineCutter:
         return Rejection(text, f"line {self.line - 1} of {self._source} {reason}")
 
 
-def json_loader(data: bytes | bytearray) -> Callable[[str], Any]:
+class JsonBlock(TextBlock):
+    """A JSON value on each line. Nested ones are quicker to parse for each reader than to copy."""
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(json_loader(self.data), super().__iter__())
+
+    def as_lines(self) -> None:
+        return None
+
+
+def json_loader(data: bytes) -> Callable[[str], Any]:
     """For the JSON in `data`. orjson alone would round an int past 64 bits to a float."""
-    digits = data.translate(_DIGITS_ALIKE)
-    return _loads_exactly if b"0" * 20 in digits or b"-" + b"0" * 19 in digits else orjson.loads
+    # Only where a number can begin: hashes and ids in strings have long runs of digits too.
+    roles = b"," + data.translate(_BY_ROLE)
+    has_long_int = b"," + b"0" * 20 in roles or b"-" + b"0" * 19 in roles
+    return _loads_exactly if has_long_int else orjson.loads
 
 
 def _loads_exactly(text: str) -> Any:

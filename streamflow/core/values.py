@@ -137,17 +137,16 @@ def _copy_tree(value: Any, seen: set[int]) -> Any:
         if id(value) in seen:
             raise _NoTree
         seen.add(id(value))
-    parts = value.values() if kind is dict else value
-    if (
-        kind is set
-        or ATOMS.issuperset(map(type, parts))
-        or (len(parts) > 8 and are_immutable(parts))
-    ):
+    if kind is set or (len(value) > 8 and are_immutable(value.values() if kind is dict else value)):
         return kind(value)  # of a tuple, that is the tuple itself
-    if kind is dict:
-        return {k: v if type(v) in ATOMS else _copy_tree(v, seen) for k, v in value.items()}
-    copies = [part if type(part) in ATOMS else _copy_tree(part, seen) for part in value]
-    return value if kind is tuple and all(map(is_, copies, value)) else kind(copies)
+    if kind is tuple:
+        parts = [part if type(part) in ATOMS else _copy_tree(part, seen) for part in value]
+        return value if all(map(is_, parts, value)) else tuple(parts)
+    duplicate = kind(value)
+    for place, part in value.items() if kind is dict else enumerate(value):
+        if type(part) not in ATOMS:
+            duplicate[place] = _copy_tree(part, seen)
+    return duplicate
 
 
 def _through_pickle(value: Any) -> Any:

@@ -4,9 +4,11 @@ import codecs
 import logging
 import re
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, NamedTuple, TypeAlias
 
 import orjson
@@ -14,7 +16,7 @@ import orjson
 from streamflow.core.blocks import Block, RecordBlock, Rejection, TextBlock, after_lines
 from streamflow.core.errors import BadFileError, BadLineError
 from streamflow.core.lanes import paced
-from streamflow.core.lines import LineCutter, json_loader
+from streamflow.core.lines import JsonBlock, LineCutter, json_loader
 from streamflow.operators.reading import cut_off, cut_records
 
 log = logging.getLogger("streamflow")
@@ -206,7 +208,11 @@ class JsonLines(Lines):
     def _parse(self, lines: TextBlock) -> list[Block]:
         records, rejections, loads = [], [], json_loader(lines.data)
         with suppress(orjson.JSONDecodeError):
-            return [RecordBlock(list(map(loads, paced(lines))))]
+            values = map(loads, paced(lines))
+            if not any(map(_is_nested, first := list(islice(values, 1)))):
+                return [RecordBlock([*first, *values])]
+            deque(values, maxlen=0)  # which checks them
+            return [JsonBlock(lines.data, lines.count, lines.source, lines.first_line)]
         for number, line in enumerate(paced(lines), lines.first_line):
             try:
                 records.append(loads(line))
@@ -216,6 +222,11 @@ class JsonLines(Lines):
                     fault += ", and a lone CR ends none" * ("\r" in line)
                     rejections.append(self._bad(number, line, fault))
         return [RecordBlock(records), *rejections]
+
+
+def _is_nested(value: Any) -> bool:
+    parts = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return any(isinstance(part, dict | list) for part in parts)
 
 
 def _stand_ins(error: UnicodeError) -> tuple[str, int]:
