@@ -9,10 +9,12 @@ from decimal import Decimal
 from enum import Enum
 from operator import iadd
 
+import pydantic
 import pytest
 
 from streamflow import Context
 from streamflow.core import codec
+from streamflow.core.values import copy_value
 from streamflow.testing import run_batches
 from tests.helpers import collected, items
 
@@ -100,6 +102,52 @@ def test_objects_of_a_local_class_are_copied():
 
     batches = run_batches(lambda s: s.updateStateByKey(update), [[("k", 1)], [("k", 2)]])
     assert [(type(seen), seen.values) for ((_, seen),) in batches] == [(Seen, [1]), (Seen, [1, 2])]
+
+
+@dataclass
+class Row:
+    part: object
+
+
+@dataclass(slots=True)
+class Slotted:
+    part: object
+
+
+class Model(pydantic.BaseModel):
+    part: object
+    unset: int = 0
+
+
+class Node:
+    visits = 0
+
+
+@pytest.mark.parametrize("kind", [Row, Slotted, Model])
+def test_a_row_object_is_copied_to_its_leaves(kind):
+    row = kind(part=kind(part=[[1]]))
+    duplicate = copy_value(row)
+    assert duplicate == row
+    duplicate.part.part[0].append(2)
+    assert row == kind(part=kind(part=[[1]]))
+
+
+@pytest.mark.parametrize("kind", [Row, Model])
+def test_a_copy_of_row_objects_has_their_shape(kind):
+    first, second = copy_value([row := kind(part=[]), row])
+    assert first is second is not row
+    first, second = copy_value([kind(part=(shared := [])), kind(part=shared)])
+    assert first.part is second.part is not shared
+    row.part = row
+    assert (duplicate := copy_value(row)).part is duplicate is not row
+    for holder in ({node := Node()}, {node: 1}):
+        assert node not in copy_value(kind(part=holder)).part
+
+
+def test_a_model_remembers_which_fields_were_set():
+    duplicate = copy_value(model := Model(part=1))
+    duplicate.unset = 2
+    assert (model.model_fields_set, duplicate.model_fields_set) == ({"part"}, {"part", "unset"})
 
 
 def test_a_handle_is_shared_and_the_data_beside_it_is_copied():

@@ -1,5 +1,6 @@
 """Value semantics: where a record has two owners, each gets a copy unless it cannot change."""
 
+import copyreg
 import dataclasses
 import io
 import pickle
@@ -81,7 +82,7 @@ def copy_value(value: Any) -> Any:
         return value
     try:
         return _copy_tree(value, set())
-    except (_NoTree, RecursionError):
+    except Exception:  # also of an object's own methods, which pickling will meet again
         pass
     try:
         return _through_pickle(value)
@@ -123,30 +124,60 @@ def _copy_around_handles(value: Any) -> Any:
 
 
 class _NoTree(Exception):
-    """The value holds an object, or one container twice."""
+    """The value holds one container twice, or what only pickling can copy."""
 
 
-def _copy_tree(value: Any, seen: set[int]) -> Any:
-    # For what JSON could hold, this is several times faster than pickling.
+def _copy_tree(value: Any, seen: set[int], in_object: bool = False) -> Any:
+    # For what JSON could hold, and dataclasses, this is several times faster than pickling.
     kind: Any = type(value)
-    if kind not in _CONTAINERS:
-        if _reader_of_parts(kind) and are_immutable([value]):
-            return value
-        raise _NoTree
+    if kind not in _CONTAINERS and _reader_of_parts(kind) and are_immutable([value]):
+        return value
     if kind is not tuple:
         if id(value) in seen:
             raise _NoTree
         seen.add(id(value))
+    if kind not in _CONTAINERS:
+        return _copy_row(value, seen)
+    if in_object and kind in (set, dict) and not are_immutable(value):
+        raise _NoTree  # pickling copies keys too
     if kind is set or (len(value) > 8 and are_immutable(value.values() if kind is dict else value)):
         return kind(value)  # of a tuple, that is the tuple itself
     if kind is tuple:
-        parts = [part if type(part) in ATOMS else _copy_tree(part, seen) for part in value]
+        parts = [p if type(p) in ATOMS else _copy_tree(p, seen, in_object) for p in value]
         return value if all(map(is_, parts, value)) else tuple(parts)
     duplicate = kind(value)
     for place, part in value.items() if kind is dict else enumerate(value):
         if type(part) not in ATOMS:
-            duplicate[place] = _copy_tree(part, seen)
+            duplicate[place] = _copy_tree(part, seen, in_object)
     return duplicate
+
+
+def _copy_row(value: Any, seen: set[int]) -> Any:
+    kind: Any = type(value)
+    if not _is_row_class(kind):
+        raise _NoTree
+    make, arguments, state, *items = value.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
+    if type(state) is not dict or any(items) or len(arguments) > 1:
+        raise _NoTree
+    state = {k: v if type(v) in ATOMS else _copy_tree(v, seen, True) for k, v in state.items()}
+    duplicate = make(*arguments)
+    if hasattr(kind, "__setstate__"):
+        duplicate.__setstate__(state)
+    else:
+        vars(duplicate).update(state)
+    return duplicate
+
+
+@lru_cache(maxsize=256)
+def _is_row_class(kind: Any) -> bool:
+    """A dataclass or a pydantic model that is pickled in the usual way, and is nowhere a key."""
+    return (
+        (dataclasses.is_dataclass(kind) or hasattr(kind, "__pydantic_fields__"))
+        and kind.__hash__ is None
+        and kind.__reduce_ex__ is object.__reduce_ex__
+        and kind.__reduce__ is object.__reduce__
+        and kind not in copyreg.dispatch_table
+    )
 
 
 def _through_pickle(value: Any) -> Any:

@@ -124,7 +124,7 @@ class Intake(Generic[T]):
     def _copies(self, records: list[Any]) -> list[Any]:
         if _PLAIN.issuperset(map(type, records)):
             return records.copy()
-        if not self._inbox.log:
-            return copy_values(records)
-        # A record that the log could not take or give back must fail its sender, not the job.
-        return [codec.decode(codec.encode(record, self._what), self._what) for record in records]
+        if self._inbox.log:
+            # A record that the log could not take or give back must fail its sender, not the job.
+            codec.decode(codec.encode(records, self._what), self._what)
+        return copy_values(records)
