@@ -2,14 +2,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: test test-sweeps test-ray test-services demo lint format bench clean
+.PHONY: test test-slow test-ray test-services demo lint format bench clean
 
 # Three even on two cores, since many tests wait for a process.
 test: .venv/dev-installed
 	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
 
-test-sweeps: .venv/dev-installed
-	$(BIN)/pytest --numprocesses 2 -m 'sweep and not ray' $(ARGS)
+test-slow: .venv/dev-installed
+	$(BIN)/pytest --numprocesses 2 -m 'slow and not ray' $(ARGS)
 
 test-ray: .venv/dev-installed
 	$(BIN)/pytest -m ray --timeout 240 $(ARGS)

@@ -113,7 +113,7 @@ def world(tmp_path, monkeypatch, master):
     return World(tmp_path / "output", monkeypatch, master)
 
 
-@pytest.mark.sweep
+@pytest.mark.slow
 @pytest.mark.parametrize("steps_of_recovery", [[], [0, 1, 2, 3, 4, 5, 6, 8, 10, 12, 14]])
 def test_a_crash_at_any_step_changes_no_output(world, master, steps_of_recovery):
     world.crashes(NEVER)
@@ -147,7 +147,7 @@ class Framed(World):
         return {path.name: sorted(pl.read_parquet(path / "*.parquet").rows()) for path in paths}
 
 
-@pytest.mark.sweep
+@pytest.mark.slow
 def test_a_crash_at_any_step_changes_no_output_of_frames(tmp_path, monkeypatch, master):
     world = Framed(tmp_path / "output", monkeypatch, master)
     world.crashes(NEVER)

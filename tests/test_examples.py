@@ -20,6 +20,8 @@ import pytest
 from tests.helpers import free_port, process
 from tests.test_docs import ROOT
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def real_text():

@@ -2,6 +2,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 PROGRAM = """
 import asyncio
 from typing import assert_type
@@ -49,6 +51,7 @@ async def main(ssc: StreamingContext, queue: asyncio.Queue[float]) -> None:
 """
 
 
+@pytest.mark.slow
 def test_types_flow_through_a_chain():
     command = [sys.executable, "-m", "mypy", "--strict", "--config-file=", "-c", PROGRAM]
     run = subprocess.run(command, cwd=Path(__file__).parent.parent, capture_output=True, text=True)

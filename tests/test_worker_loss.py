@@ -71,7 +71,7 @@ def outcome(sc, home, before_each=lambda word: None):
     return (shown, files, dict(asyncio.run(view.items())), counted), ssc.status().workers_lost
 
 
-@pytest.mark.sweep
+@pytest.mark.slow
 @on_workers
 def test_a_worker_that_dies_at_any_request_changes_nothing(master, tmp_path, monkeypatch):
     monkeypatch.setattr(chains, "_SMALL_BYTES", 0)  # so that there are compactions
