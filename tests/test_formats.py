@@ -345,6 +345,15 @@ def test_each_reader_of_nested_json_has_records_of_its_own(tmp_path, master, mos
         assert sorted(row["tags"] for row in got) == [[n] for n in range(5)]
 
 
+def test_nested_json_counts_toward_a_batch_as_it_is_once_parsed(tmp_path):
+    write(tmp_path / "a", text := '{"a": [[], [], {}]}\n' * 150_000)
+    ssc = StreamingContext(maxBatchBytes=2 * len(text))
+    batches = collected(ssc.fileStream(tmp_path, "json").count())
+    asyncio.run(ssc.run(availableNow=True))
+    assert sum(flat(batches)) == 150_000
+    assert len(batches) > 1
+
+
 def test_a_bad_line_among_nested_json_is_named(tmp_path):
     write(tmp_path / "a", '{"a": [1]}\n{"a": [2\n')
     with pytest.raises(BadLineError, match="line 2 of"):

@@ -13,10 +13,11 @@ import pydantic
 import pytest
 
 from streamflow import Context
+from streamflow.checkpoint import MemoryStore
 from streamflow.core import codec
-from streamflow.core.values import copy_value
+from streamflow.core.values import copy_value, copy_values
 from streamflow.testing import run_batches
-from tests.helpers import collected, items
+from tests.helpers import collected, flat, items
 
 
 def extend_state(new, old):
@@ -140,8 +141,39 @@ def test_a_copy_of_row_objects_has_their_shape(kind):
     assert first.part is second.part is not shared
     row.part = row
     assert (duplicate := copy_value(row)).part is duplicate is not row
-    for holder in ({node := Node()}, {node: 1}):
-        assert node not in copy_value(kind(part=holder)).part
+
+
+@pytest.mark.parametrize("holder", [lambda node: {node}, lambda node: {node: 1}])
+def test_keys_and_members_that_can_change_are_copied(holder):
+    held = holder(node := Node())
+    for duplicate in (copy_value(held), *copy_values([held]), copy_value(Row(held)).part):
+        assert len(duplicate) == 1
+        assert node not in duplicate
+    duplicate = copy_value(held := holder(threading.Lock()))
+    assert duplicate == held
+    assert duplicate is not held
+
+
+def test_a_frozen_dataclass_with_a_list_beside_its_fields_is_copied():
+    @dataclass(frozen=True)
+    class Route:
+        text: str
+
+        def __post_init__(self):
+            object.__setattr__(self, "parts", self.text.split("/"))
+
+    copy_value(route := Route("a/b")).parts.pop()
+    assert route.parts == ["a", "b"]
+
+
+async def test_with_a_checkpoint_nothing_of_a_senders_reaches_the_job(ssc):
+    ssc.checkpoint(MemoryStore())
+    stream, error, shared = ssc.pushStream(), KeyError("k"), [1]
+    batches = collected(stream.map(lambda record: (record[0].args, record[1].pop())))
+    async with ssc:
+        await stream.sendAll([(error, shared), (error, shared)])
+        error.args = ("changed",)
+    assert (flat(batches), shared) == ([(("k",), 1)] * 2, [1])
 
 
 def test_a_model_remembers_which_fields_were_set():

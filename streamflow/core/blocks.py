@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import Any, TypeAlias, TypeVar
 
+import orjson
+
 from streamflow.core.lanes import Lane, current_lane, listed, paced, slices
 from streamflow.core.values import are_immutable, copy_values
 
@@ -78,6 +80,16 @@ class TextBlock(Block):
             type(self)(self.data[:cut], count, self.source, self.first_line),
             type(self)(self.data[cut:], self.count - count, self.source, self.first_line + count),
         )
+
+
+class JsonBlock(TextBlock):
+    """A JSON value on each line. Nested ones are quicker to parse for each reader than to copy."""
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(orjson.loads, super().__iter__())
+
+    def as_lines(self) -> None:
+        return None
 
 
 @dataclass(eq=False)

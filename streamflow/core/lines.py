@@ -2,7 +2,7 @@
 
 import json
 from codecs import BOM_UTF8
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import orjson
@@ -96,16 +96,6 @@ class LineCutter:
         return Rejection(text, f"line {self.line - 1} of {self._source} {reason}")
 
 
-class JsonBlock(TextBlock):
-    """A JSON value on each line. Nested ones are quicker to parse for each reader than to copy."""
-
-    def __iter__(self) -> Iterator[Any]:
-        return map(json_loader(self.data), super().__iter__())
-
-    def as_lines(self) -> None:
-        return None
-
-
 def json_loader(data: bytes) -> Callable[[str], Any]:
     """For the JSON in `data`. orjson alone would round an int past 64 bits to a float."""
     # Only where a number can begin: hashes and ids in strings have long runs of digits too.
@@ -116,4 +106,7 @@ def json_loader(data: bytes) -> Callable[[str], Any]:
 
 def _loads_exactly(text: str) -> Any:
     orjson.loads(text)  # which is the stricter
-    return json.loads(text)
+    try:
+        return json.loads(text)
+    except RecursionError:
+        raise orjson.JSONDecodeError("it is nested too deeply", text, 0) from None

@@ -72,6 +72,8 @@ def _reader_of_parts(kind: Any) -> Callable[[Any], Iterable[Any]] | None:
         return lambda _: ()
     if "__dataclass_params__" in vars(kind) and kind.__dataclass_params__.frozen:
         names = [field.name for field in dataclasses.fields(kind)]
+        if not any("__slots__" in vars(base) for base in kind.__mro__):
+            return lambda value: vars(value).values()  # which may be more than its fields
         return lambda value: [getattr(value, name, None) for name in names]
     return None
 
@@ -96,7 +98,7 @@ def copy_values(values: list[Any]) -> list[Any]:
     if kinds <= ATOMS:
         return values.copy()
     if kinds in ({dict}, {list}):
-        parts = map(dict.values, values) if dict in kinds else values
+        parts = chain(values, map(dict.values, values)) if dict in kinds else values
         if ATOMS.issuperset(map(type, chain.from_iterable(parts))):
             return [value.copy() for value in values]
     return list(map(copy_value, values))
@@ -108,7 +110,7 @@ def _copy_around_handles(value: Any) -> Any:
         return tuple.__new__(type(value), map(copy_value, value))
     if isinstance(value, Iterator) and not isinstance(value, io.IOBase):
         raise TypeError(f"{value!r} can be read only once, but has two readers; make it a list")
-    if not (isinstance(value, dict | list | deque) or dataclasses.is_dataclass(value)):
+    if not (isinstance(value, dict | set | list | deque) or dataclasses.is_dataclass(value)):
         return value
     duplicate: Any = copy(value)
     if isinstance(value, dict):
@@ -117,7 +119,7 @@ def _copy_around_handles(value: Any) -> Any:
     elif isinstance(value, list | deque):
         duplicate.clear()
         duplicate.extend(map(copy_value, value))
-    else:
+    elif not isinstance(value, set):
         for field in dataclasses.fields(value):
             object.__setattr__(duplicate, field.name, copy_value(getattr(value, field.name, None)))
     return duplicate
@@ -127,7 +129,7 @@ class _NoTree(Exception):
     """The value holds one container twice, or what only pickling can copy."""
 
 
-def _copy_tree(value: Any, seen: set[int], in_object: bool = False) -> Any:
+def _copy_tree(value: Any, seen: set[int]) -> Any:
     # For what JSON could hold, and dataclasses, this is several times faster than pickling.
     kind: Any = type(value)
     if kind not in _CONTAINERS and _reader_of_parts(kind) and are_immutable([value]):
@@ -138,17 +140,17 @@ def _copy_tree(value: Any, seen: set[int], in_object: bool = False) -> Any:
         seen.add(id(value))
     if kind not in _CONTAINERS:
         return _copy_row(value, seen)
-    if in_object and kind in (set, dict) and not are_immutable(value):
-        raise _NoTree  # pickling copies keys too
+    if kind in (set, dict) and not (ATOMS.issuperset(map(type, value)) or are_immutable(value)):
+        raise _NoTree  # its keys need copying too
     if kind is set or (len(value) > 8 and are_immutable(value.values() if kind is dict else value)):
         return kind(value)  # of a tuple, that is the tuple itself
     if kind is tuple:
-        parts = [p if type(p) in ATOMS else _copy_tree(p, seen, in_object) for p in value]
+        parts = [p if type(p) in ATOMS else _copy_tree(p, seen) for p in value]
         return value if all(map(is_, parts, value)) else tuple(parts)
     duplicate = kind(value)
     for place, part in value.items() if kind is dict else enumerate(value):
         if type(part) not in ATOMS:
-            duplicate[place] = _copy_tree(part, seen, in_object)
+            duplicate[place] = _copy_tree(part, seen)
     return duplicate
 
 
@@ -159,7 +161,7 @@ def _copy_row(value: Any, seen: set[int]) -> Any:
     make, arguments, state, *items = value.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
     if type(state) is not dict or any(items) or len(arguments) > 1:
         raise _NoTree
-    state = {k: v if type(v) in ATOMS else _copy_tree(v, seen, True) for k, v in state.items()}
+    state = {k: v if type(v) in ATOMS else _copy_tree(v, seen) for k, v in state.items()}
     duplicate = make(*arguments)
     if hasattr(kind, "__setstate__"):
         duplicate.__setstate__(state)

@@ -23,8 +23,8 @@ _NO_DATA = (type, FunctionType, ModuleType)
 
 
 def weigh(block: Block) -> int:
-    """About how many bytes `block` keeps in memory."""
-    if isinstance(block, TextBlock):
+    """About how many bytes `block` keeps in memory. JSON counts as it will once parsed."""
+    if type(block) is TextBlock:
         return len(block.data) + 2 * ALLOWANCE
     if isinstance(block, HeldBlock):
         return block.weight

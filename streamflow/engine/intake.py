@@ -126,5 +126,5 @@ class Intake(Generic[T]):
             return records.copy()
         if self._inbox.log:
             # A record that the log could not take or give back must fail its sender, not the job.
-            codec.decode(codec.encode(records, self._what), self._what)
-        return copy_values(records)
+            records = codec.decode(codec.encode(records, self._what), self._what)
+        return copy_values(records)  # which also parts those that have something in common

@@ -13,10 +13,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 import orjson
 
-from streamflow.core.blocks import Block, RecordBlock, Rejection, TextBlock, after_lines
+from streamflow.core.blocks import Block, JsonBlock, RecordBlock, Rejection, TextBlock, after_lines
 from streamflow.core.errors import BadFileError, BadLineError
 from streamflow.core.lanes import paced
-from streamflow.core.lines import JsonBlock, LineCutter, json_loader
+from streamflow.core.lines import LineCutter, json_loader
 from streamflow.operators.reading import cut_off, cut_records
 
 log = logging.getLogger("streamflow")
@@ -209,7 +209,8 @@ class JsonLines(Lines):
         records, rejections, loads = [], [], json_loader(lines.data)
         with suppress(orjson.JSONDecodeError):
             values = map(loads, paced(lines))
-            if not any(map(_is_nested, first := list(islice(values, 1)))):
+            first = list(islice(values, 1))
+            if loads is not orjson.loads or not any(map(_is_nested, first)):
                 return [RecordBlock([*first, *values])]
             deque(values, maxlen=0)  # which checks them
             return [JsonBlock(lines.data, lines.count, lines.source, lines.first_line)]

@@ -149,11 +149,11 @@ def _parse(body: bytearray, content_type: str) -> list[Any]:
     except (UnicodeError, LookupError) as error:
         raise _Refusal(400, f"the body is not text in its charset: {error}") from None
     if kind == "application/json" or kind.endswith("+json"):
-        value = _json(json_loader(text.encode()), text, "the body", _LINES_ADVICE)
+        value = _json(json_loader(text.encode(errors="replace")), text, "the body", _LINES_ADVICE)
         return value if isinstance(value, list) else [value]
     lines = text.replace("\r\n", "\n").removesuffix("\n").split("\n") if text else []
     if kind in _JSON_LINES:
-        numbered, loads = enumerate(paced(lines), 1), json_loader(text.encode())
+        numbered, loads = enumerate(paced(lines), 1), json_loader(text.encode(errors="replace"))
         return [_json(loads, line, f"line {number}") for number, line in numbered if line.strip()]
     return lines
 
