@@ -29,6 +29,7 @@ from streamflow.operators.keyed_state import KeyedState, NewPartition
 
 _RUN = 1024
 _SAMPLE = 128
+_SCALARS = {int, float, str, bytes}
 _TOLD_BY_EQUALITY = {int, str, NoneType}
 
 
@@ -208,6 +209,8 @@ class _StatePartition:
 
 def _stays(update: Callable[..., Any], state: Any) -> bool:
     try:
+        if type(state) in _SCALARS and _saved_alike(state, update([], state)):
+            return True  # without pickling, which costs several times as much
         return plain_bytes(state) == plain_bytes(update([], copy_value(state)))
     except Exception:  # if it is the function's, a visit will raise it again
         return False
@@ -269,5 +272,5 @@ class _Rows(Collection[Any]):
 def _saved_alike(old: Any, new: Any) -> bool:
     # Equal is not enough for other types, nor for zeros: 1 == True, and 0.0 == -0.0.
     kind = type(new)
-    is_simple = kind is type(old) and kind in (int, float, str, bytes)
+    is_simple = kind is type(old) and kind in _SCALARS
     return (new == old and bool(new)) if is_simple else (new is old and are_immutable([new]))
