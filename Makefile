@@ -1,5 +1,5 @@
-# Every target sets up what it needs, in .venv. Python 3.11 or newer: make PYTHON=python3.13 test
-PYTHON ?= python3
+# Every target sets up what it needs, in .venv. orjson and Ray have no builds for Python 3.15 yet.
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
 .PHONY: test test-slow test-ray test-services demo lint format bench clean
