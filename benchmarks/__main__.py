@@ -33,7 +33,7 @@ def print_table(job, line_count, seconds):
         """Taken within each round, because a shared machine's speed drifts between them."""
         if other not in seconds:
             return "-"
-        return f"{statistics.median(map(truediv, seconds[other], seconds[who])):.2f}"
+        return f"{statistics.median(map(truediv, seconds[other], seconds[who], strict=True)):.2f}"
 
     def fastest_peer(cores):
         peers = (who for who in seconds if who.runner in PEERS and who.cores == cores)

@@ -51,7 +51,7 @@ def beside_bytewax(repeats):
             for who, runs in seconds.items():
                 runs.append(seconds_for(who, job, *input_for(job, count)))
         for who, runs in seconds.items():
-            ratio = statistics.median(map(truediv, seconds[PEERS[who.cores]], runs))
+            ratio = statistics.median(map(truediv, seconds[PEERS[who.cores]], runs, strict=True))
             rate = count / 1000 / statistics.median(runs)
             print(f"| {job} | {who.name} | {who.cores} | {rate:,.0f} | {ratio:.1f} |", flush=True)
 
@@ -66,7 +66,7 @@ def batch_milliseconds(operator, untouched):
         results = operator(ssc.queueStream([first, *later, []]))
         results.foreachRDD(lambda _: times.append(time.perf_counter()))
         asyncio.run(ssc.run(availableNow=True))
-    return 1000 * statistics.median(map(sub, times[2:-1], times[1:-2]))
+    return 1000 * statistics.median(map(sub, times[2:-1], times[1:-2], strict=True))
 
 
 def main():

@@ -69,7 +69,9 @@ def main():
                 runs.append(seconds_for(who, job, *input_for(job, count)))
         fastest = min(BYTEWAX, PATHWAY, key=lambda peer: statistics.median(seconds[peer]))
         for who in (FILES, SOCKET):
-            ratios = (map(truediv, seconds[peer], seconds[who]) for peer in (POLARS, fastest))
+            ratios = (
+                map(truediv, seconds[peer], seconds[who], strict=True) for peer in (POLARS, fastest)
+            )
             shown = " | ".join(f"{statistics.median(each):.2f}" for each in ratios)
             rate = count / 1000 / statistics.median(seconds[who])
             print(f"| {job} | {who.name} | {rate:,.0f} | {shown} {fastest.name} |", flush=True)

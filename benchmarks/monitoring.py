@@ -26,7 +26,7 @@ def throughput(repeats):
             for turn in range(repeats):
                 for who in (plain, watched)[:: 1 if turn % 2 else -1]:
                     seconds[who].append(seconds_for(who, job, *input_for(job, count)))
-            ratios = list(map(truediv, seconds[plain], seconds[watched]))
+            ratios = list(map(truediv, seconds[plain], seconds[watched], strict=True))
             shown = f"{statistics.median(ratios):.3f} | {min(ratios):.2f}-{max(ratios):.2f}"
             print(f"| {job}, {master} | {shown} |", flush=True)
 

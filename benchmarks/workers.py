@@ -37,7 +37,7 @@ def speed(options):
 def ratio(seconds, base, other):
     if other not in seconds:
         return "-"
-    each = list(map(truediv, seconds[base], seconds[other]))
+    each = list(map(truediv, seconds[base], seconds[other], strict=True))
     return f"{statistics.median(each):.2f} ({min(each):.2f}-{max(each):.2f})"
 
 
@@ -60,7 +60,7 @@ def batch_times(sc, records, count):
                 clock.advance(1)
 
     asyncio.run(run())
-    return statistics.median(map(float.__sub__, times[1:], times)) * 1000
+    return statistics.median(map(float.__sub__, times[1:], times[:-1], strict=True)) * 1000
 
 
 def latency(options):

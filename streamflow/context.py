@@ -3,7 +3,7 @@
 import builtins
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, Literal, NoReturn, Self, TypeVar, overload
+from typing import Any, ClassVar, Literal, NoReturn, Self, overload
 
 from streamflow.compute.hashing import portable_hash
 from streamflow.compute.partitioners import Elastic, Partitioner, Partitioning
@@ -23,9 +23,6 @@ from streamflow.rdd import RDD
 from streamflow.rdd.base import plan_of
 from streamflow.variables import Accumulator, AccumulatorParam, Broadcast
 
-T = TypeVar("T")
-U = TypeVar("U")
-
 MAX_PARTITIONS = 100_000
 
 _PARALLELISM = "spark.default.parallelism"
@@ -42,7 +39,7 @@ class Context:
     says.
     """
 
-    _latest: ClassVar["Context | None"] = None
+    _latest: ClassVar[Context | None] = None
 
     def __init__(
         self,
@@ -85,7 +82,7 @@ class Context:
         raise TypeError("a Context, with its RDDs and streams, can be used only on the driver")
 
     @classmethod
-    def getOrCreate(cls, conf: Conf | None = None) -> "Context":
+    def getOrCreate(cls, conf: Conf | None = None) -> Context:
         """The context that was made last, unless it has been stopped; or else a new one."""
         return Context._latest or cls(conf=conf)
 
@@ -129,7 +126,7 @@ class Context:
 
     # RDDs
 
-    def parallelize(self, c: Iterable[T], numSlices: int | None = None) -> RDD[T]:
+    def parallelize[T](self, c: Iterable[T], numSlices: int | None = None) -> RDD[T]:
         """The items of `c`, as they are now."""
         count = self._partition_count(numSlices, "numSlices")
         return RDD(self, data("parallelize", _sliced(c, count), keep=True))
@@ -144,7 +141,7 @@ class Context:
         """No records, and no partitions."""
         return RDD(self, data("emptyRDD", []))
 
-    def union(self, rdds: Iterable[RDD[T]]) -> RDD[T]:
+    def union[T](self, rdds: Iterable[RDD[T]]) -> RDD[T]:
         plans = [plan_of(rdd, "each of rdds") for rdd in rdds]
         return RDD(self, partitions.union(Site.of_caller("union"))(*plans))
 
@@ -205,15 +202,15 @@ class Context:
 
     # Shared variables, and jobs
 
-    def broadcast(self, value: T) -> Broadcast[T]:
+    def broadcast[T](self, value: T) -> Broadcast[T]:
         return Broadcast(value)
 
-    def accumulator(
+    def accumulator[T](
         self, value: T, accum_param: AccumulatorParam[T] | None = None
     ) -> Accumulator[T]:
         return Accumulator(value, accum_param)
 
-    def runJob(
+    def runJob[T, U](
         self,
         rdd: RDD[T],
         partitionFunc: Callable[[Iterator[T]], Iterable[U]],
@@ -232,7 +229,7 @@ class Context:
     def _rdd(self, plan: Plan) -> RDD[Any]:
         return RDD(self, plan)
 
-    def _as_rdd(self, name: str, records: RDD[T] | Iterable[T]) -> RDD[T]:
+    def _as_rdd[T](self, name: str, records: RDD[T] | Iterable[T]) -> RDD[T]:
         if isinstance(records, RDD):
             return records
         if isinstance(records, str | bytes | Mapping) or not isinstance(records, Iterable):

@@ -7,15 +7,13 @@ There they are Java objects, so each field is a method. Times and delays are in 
 import socket
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from streamflow.engine import events
 
-T = TypeVar("T")
-
 
 @dataclass(frozen=True, slots=True, repr=False)
-class Field(Generic[T]):
+class Field[T]:
     value: T
 
     def __call__(self) -> T:

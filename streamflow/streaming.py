@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable, Coroutine, Iterable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self
 from weakref import WeakKeyDictionary
 
 from streamflow.compute.executor import resize
@@ -37,7 +37,6 @@ if TYPE_CHECKING:
     from streamflow.checkpoint import Store
     from streamflow.checkpoint.journal import Checkpointing
 
-T = TypeVar("T")
 
 _contexts: WeakKeyDictionary[StreamingContext, None] = WeakKeyDictionary()
 
@@ -140,12 +139,12 @@ class StreamingContext(Inputs):
 
     # Several streams
 
-    def union(self, *dstreams: DStream[T]) -> DStream[T]:
+    def union[T](self, *dstreams: DStream[T]) -> DStream[T]:
         require_one_slide("union", self, dstreams)
         first, *others = dstreams
         return first._apply(partitions.union(Site.of_caller("union")), *others)
 
-    def transform(
+    def transform[T](
         self,
         dstreams: Sequence[DStream[Any]],
         transformFunc: Callable[[tuple[RDD[Any], ...]], RDD[T] | None],

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import Any
 
 from streamflow.conformance import check_sink, check_source
 from streamflow.context import Context
@@ -15,8 +15,6 @@ from streamflow.engine.program import Mode
 from streamflow.rdd import RDD, Batch
 from streamflow.script import Background
 from streamflow.streaming import StreamingContext
-
-T = TypeVar("T")
 
 __all__ = ["ManualClock", "check_sink", "check_source", "run_batches"]
 
@@ -40,7 +38,7 @@ class ManualClock:
         await self._moved.until(lambda: self._now >= microseconds(moment))
 
 
-def run_batches(
+def run_batches[T](
     build: Callable[..., DStream[T]],
     *inputs: Iterable[RDD[Any] | Iterable[Any]],
     batches: int | None = None,

@@ -3,7 +3,7 @@
 import threading
 from abc import ABC, abstractmethod
 from functools import partial
-from typing import Any, Generic, NoReturn, Self, TypeVar
+from typing import Any, NoReturn, Self
 
 from streamflow.core import cargo
 from streamflow.core.attempts import Attempt, current_attempt
@@ -11,12 +11,10 @@ from streamflow.core.cargo import Cargo, Reporter
 from streamflow.core.errors import StreamingError
 from streamflow.core.values import copy_value
 
-T = TypeVar("T")
-
 _DESTROYED: Any = object()
 
 
-class Broadcast(Cargo, Generic[T]):
+class Broadcast[T](Cargo):
     """A copy of a value, as it was when it was broadcast. Functions must only read it."""
 
     def __init__(self, value: T) -> None:
@@ -38,7 +36,7 @@ class Broadcast(Cargo, Generic[T]):
             raise StreamingError("this broadcast has been destroyed")
 
 
-class AccumulatorParam(ABC, Generic[T]):
+class AccumulatorParam[T](ABC):
     """How to add up values that are not numbers."""
 
     @abstractmethod
@@ -58,7 +56,7 @@ class _Numbers(AccumulatorParam[Any]):
         return value1 + value2
 
 
-class Accumulator(Reporter, Generic[T]):
+class Accumulator[T](Reporter):
     """A total that functions add to, from any thread or worker. Only the driver can read it."""
 
     def __init__(self, value: T, accum_param: AccumulatorParam[T] | None) -> None:

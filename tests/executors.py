@@ -93,7 +93,7 @@ def die_once(marker, how=signal.SIGKILL):
 def has_ended(pid):
     try:
         return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].startswith("Z")
-    except (FileNotFoundError, ProcessLookupError):
+    except FileNotFoundError, ProcessLookupError:
         return True
 
 

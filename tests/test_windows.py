@@ -92,7 +92,7 @@ def test_a_window_of_three_tenths_fits_batches_of_one_tenth():
 @pytest.mark.parametrize("odd", [1e16, float("nan")])
 def test_so_does_one_inside_a_tuple(odd):
     def both(function):
-        return lambda a, b: tuple(map(function, a, b))
+        return lambda a, b: tuple(map(function, a, b, strict=True))
 
     batches = [[(value, 1)] for value in [odd] + [1.0] * 6]
     sums = run_batches(lambda s: s.reduceByWindow(both(add), both(sub), 5, 1), batches)

@@ -43,7 +43,7 @@ class Chain:
         deltas = (delta_name(operator, number) for number in range(self.first, self.end))
         return [*self.base.keys, *self.base.values, *deltas]
 
-    def with_delta(self, size: int, items: int, blobs: int) -> "Chain":
+    def with_delta(self, size: int, items: int, blobs: int) -> Chain:
         """Each worker's share of a batch's changes has a number of its own."""
         return replace(
             self,
@@ -54,7 +54,7 @@ class Chain:
             most_items=max(items, self.most_items),
         )
 
-    def rebased(self, base: Base, at: "Chain") -> "Chain":
+    def rebased(self, base: Base, at: Chain) -> Chain:
         """With a base that holds the state of when this chain was `at`."""
         since, most = self.delta_bytes - at.delta_bytes, max(base.items, self.items)
         return replace(self, base=base, first=at.end, delta_bytes=since, most_items=most)
@@ -72,7 +72,7 @@ class Chain:
         """Whether a delta is so large that a new base had better be written in its place."""
         return delta_bytes > max(self.base.size / 2, _SMALL_BYTES)
 
-    def has_outrun(self, at: "Chain") -> bool:
+    def has_outrun(self, at: Chain) -> bool:
         """Whether so much has come since it was `at` that the job should wait for the base."""
         return self.delta_bytes - at.delta_bytes > max(self.base.size // 4, _SMALL_BYTES)
 
@@ -89,7 +89,7 @@ class NewBase:
         operator: str,
         number: int,
         whole: Snapshot,
-        previous: "NewBase | None",
+        previous: NewBase | None,
         depot: Depot | None,
     ) -> None:
         self._columns, self._counts = whole.columns, whole.counts

@@ -35,7 +35,7 @@ class Foreign:
     parts: list[Any]
     fields: dict[Any, Any]
 
-    def __new__(cls, *args: Any, **fields: Any) -> "Foreign":
+    def __new__(cls, *args: Any, **fields: Any) -> Foreign:
         self = super().__new__(cls)
         self.parts = [*args, *([fields] if fields else [])]
         self.fields = {}

@@ -12,7 +12,7 @@ import uuid
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import orjson
 
@@ -24,8 +24,6 @@ from streamflow.core.backoff import retrying
 from streamflow.core.errors import CheckpointError, CheckpointInUseError
 from streamflow.core.lanes import Lane
 from streamflow.core.places import Options, Remote
-
-T = TypeVar("T")
 
 log = logging.getLogger("streamflow")
 
@@ -197,7 +195,7 @@ class RemoteStore(Store):
             self._turn += 1
         self._index = index
 
-    async def _call(self, function: Callable[..., T], *args: Any, retries: int = _RETRIES) -> T:
+    async def _call[T](self, function: Callable[..., T], *args: Any, retries: int = _RETRIES) -> T:
         try:
             return await retrying(partial(self._lane.run, function, *args), retries, self._passing)
         except CheckpointError:

@@ -9,13 +9,13 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import compress, islice, repeat
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 from streamflow.core import codec
 from streamflow.core.errors import CheckpointError
 from streamflow.core.lanes import paced, slices
 
-Piece: TypeAlias = tuple[Literal["keys", "values", "removed"], int, bytes]  # of a partition
+type Piece = tuple[Literal["keys", "values", "removed"], int, bytes]  # of a partition
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +32,7 @@ class Delta:
     column: Hashable = None  # whole deltas with one mark here begin with the same keys
 
 
-Numbered: TypeAlias = list[tuple[int, Delta]]  # by partition
+type Numbered = list[tuple[int, Delta]]  # by partition
 
 
 @dataclass(slots=True)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,5 +15,5 @@ class Deposit:
         return self.size
 
 
-Blob: TypeAlias = bytes | Deposit
-Depot: TypeAlias = Callable[[bytes], Blob]
+type Blob = bytes | Deposit
+type Depot = Callable[[bytes], Blob]

@@ -1,11 +1,9 @@
 """Where tasks run."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 from streamflow.core.held import HeldBlock
-
-R = TypeVar("R")
 
 
 class Executor(Protocol):
@@ -18,7 +16,7 @@ class Executor(Protocol):
     def size(self) -> int:
         """How many tasks it runs at once."""
 
-    def run(self, tasks: Sequence[Callable[[], R]], deliver: bool = False) -> list[R]:
+    def run[R](self, tasks: Sequence[Callable[[], R]], deliver: bool = False) -> list[R]:
         """Run a stage. A task goes where its blocks are; without any, task n goes to worker n.
 
         To `deliver` is to have the results' blocks here.

@@ -4,7 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
 from itertools import count
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple
 
 from streamflow.compute import tracing
 from streamflow.compute.history import History
@@ -36,9 +36,7 @@ from streamflow.core.failures import Failure
 from streamflow.core.lanes import paced
 from streamflow.core.storage import StorageLevel
 
-N = TypeVar("N", bound=Stream)
-
-Batches: TypeAlias = list[list[Partition] | None]  # only to be read; `None` where there is no batch
+type Batches = list[list[Partition] | None]  # only to be read; `None` where there is no batch
 
 
 class Dealt(NamedTuple):
@@ -112,7 +110,7 @@ class Graph:
         by_source: Iterable[tuple[str, Dealt]],
         wanted: list[Stream],
         turn_to: Callable[[Stream], None],
-    ) -> Generator[Question | Batches, list[Partition], None]:
+    ) -> Generator[Question | Batches, list[Partition]]:
         """Advance every operator. Yield each question, to be sent its answer, and then `wanted`.
 
         `turn_to` is told of each stream as the work on it begins.
@@ -208,7 +206,7 @@ class Graph:
         readers = (stream for stream in self._streams if stream not in parts)
         self._readers = Counter(parent for stream in readers for parent in stream.parents)
 
-    def _nodes(self, kind: type[N]) -> list[N]:
+    def _nodes[N: Stream](self, kind: type[N]) -> list[N]:
         return [stream for stream in self._streams if isinstance(stream, kind)]
 
     def _setting(self, id_: str, node: Stream) -> Setting:

@@ -79,14 +79,14 @@ def _body(code: CodeType, names: dict[str, str]) -> Body | None:
             parts = stack[-value:]
             stack[-value:] = [f"({', '.join(parts)},)"]
             pair = (stack[-1], parts[0], parts[1]) if value == 2 else pair
-        elif operation in ("LOAD_ATTR", "LOAD_METHOD"):
+        elif operation == "LOAD_ATTR":
             stack[-1] += f".{value}"
         elif operation == "CALL":
             function, *arguments = stack[-value - 1 :]
             if function not in BUILT_INS and function.rpartition(".")[2] not in _METHODS:
                 return None
             stack[-value - 1 :], has_calls = [f"{function}({', '.join(arguments)})"], True
-        elif operation == "BINARY_SUBSCR" or instruction.argrepr == "[]":
+        elif operation == "BINARY_OP" and instruction.argrepr == "[]":
             if stack[-2].strip("()").isdigit():  # the compiler would warn of it
                 return None
             stack[-2:] = [f"{stack[-2]}[{stack[-1]}]"]
@@ -95,6 +95,6 @@ def _body(code: CodeType, names: dict[str, str]) -> Body | None:
             stack[-2:] = [f"({stack[-2]} {symbol} {stack[-1]})"]
         elif operation == "CONTAINS_OP":
             stack[-2:] = [f"({stack[-2]} {'not in' if value else 'in'} {stack[-1]})"]
-        elif operation not in ("RESUME", "RETURN_VALUE", "PRECALL", "PUSH_NULL"):
+        elif operation not in ("RESUME", "RETURN_VALUE", "PUSH_NULL"):
             return None
     return Body(stack[-1], pair[1:] if pair[0] == stack[-1] else None, has_calls)

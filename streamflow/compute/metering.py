@@ -14,13 +14,11 @@ from itertools import chain, compress, islice, repeat
 from operator import length_hint
 from random import Random
 from time import perf_counter as now
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from streamflow.compute.steps import Step
 from streamflow.core import cargo
 from streamflow.core.blame import Function
-
-R = TypeVar("R")
 
 _FIRST, _FEW = 128, 16
 _TIMING_SECONDS, _BUDGET = 0.25e-6, 0.0025  # what timing one call costs; and of all the time
@@ -61,7 +59,7 @@ class TaskReport(NamedTuple):
 _tallies: ContextVar[list[Tally] | None] = ContextVar("tallies", default=None)
 
 
-def measured(task: Callable[[], R]) -> tuple[R, TaskReport]:
+def measured[R](task: Callable[[], R]) -> tuple[R, TaskReport]:
     token, began = _tallies.set(tallies := list[Tally]()), now()
     try:
         result = task()

@@ -11,7 +11,7 @@ from streamflow.core.cargo import Cargo
 
 
 class Partitioning(Protocol):
-    def now(self) -> "Partitioner": ...
+    def now(self) -> Partitioner: ...
 
 
 @dataclass(frozen=True, slots=True, weakref_slot=True)
@@ -22,7 +22,7 @@ class Partitioner(Cargo):
     def __call__(self, key: Any) -> int:
         return operator.index(self.partitionFunc(key) % self.numPartitions)
 
-    def now(self) -> "Partitioner":
+    def now(self) -> Partitioner:
         return self
 
     def of_each(self, keys: list[Any]) -> list[int]:

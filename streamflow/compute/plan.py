@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from itertools import count
-from typing import NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import NamedTuple, Protocol
 
 from streamflow.compute.outlook import Origin
 from streamflow.compute.partitioners import Partitioner
@@ -13,8 +13,6 @@ from streamflow.core.blocks import Partition
 from streamflow.core.held import any_lost, held_in
 from streamflow.core.storage import StorageLevel
 
-R = TypeVar("R")
-
 
 class Stages(Protocol):
     @property
@@ -23,10 +21,10 @@ class Stages(Protocol):
     def gather_pipes(self, pipes: list[Pipe]) -> list[Partition]:
         """Compute `pipes` into partitions that are the caller's own."""
 
-    def run(self, pipes: Sequence[Pipe], ending: Ending[R]) -> list[R]:
+    def run[R](self, pipes: Sequence[Pipe], ending: Ending[R]) -> list[R]:
         """Run one stage: a task for each pipe."""
 
-    def glance(self, pipes: Sequence[Pipe], ending: Ending[R]) -> list[R]:
+    def glance[R](self, pipes: Sequence[Pipe], ending: Ending[R]) -> list[R]:
         """The same, for an `ending` that needs no worker unless the pipes have steps."""
 
     def share(self, pipes: list[Pipe]) -> list[Pipe]:
@@ -35,7 +33,7 @@ class Stages(Protocol):
 
 class Recipe(NamedTuple):
     stored: list[Partition] | None
-    parents: list["Plan"]
+    parents: list[Plan]
     arrange: Callable[..., list[Pipe]]
 
 
@@ -44,7 +42,7 @@ class Plan:
     """`arrange(stages, *the pipes of each parent)` gives its own pipes, and may run stages."""
 
     name: str
-    parents: list["Plan"]
+    parents: list[Plan]
     partition_count: int
     arrange: Callable[..., list[Pipe]]
     partitioner: Partitioner | None = None  # by which its pairs are known to lie
@@ -60,7 +58,7 @@ class Plan:
 
     node: int | None = None  # that made it, while a batch is traced
     stored: list[Partition] | None = None
-    indexes: dict[Hashable, "Plan"] = field(default_factory=dict)  # that joins have made of it
+    indexes: dict[Hashable, Plan] = field(default_factory=dict)  # that joins have made of it
     serial: int = field(default_factory=count().__next__)
 
     def __post_init__(self) -> None:
@@ -97,7 +95,7 @@ class Plan:
             self.stored = None
 
 
-Transformation: TypeAlias = Callable[..., Plan]  # of one plan or several
+type Transformation = Callable[..., Plan]  # of one plan or several
 
 
 def data(

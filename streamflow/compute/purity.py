@@ -57,7 +57,7 @@ def _globals_read(code: CodeType) -> frozenset[str] | None:
             names.add(value)
         elif operation == "LOAD_BUILD_CLASS" or (
             instruction.opcode in dis.hasname
-            and not (operation in ("LOAD_ATTR", "LOAD_METHOD") and value in _ATTRIBUTES)
+            and not (operation == "LOAD_ATTR" and value in _ATTRIBUTES)
         ):
             return None
     return frozenset(names)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from streamflow.compute.deltas import (
     Table,
@@ -13,8 +13,6 @@ from streamflow.compute.deltas import (
 from streamflow.compute.executor import Executor
 from streamflow.core.cargo import Cargo, named_in
 from streamflow.core.errors import CheckpointError
-
-R = TypeVar("R")
 
 
 @dataclass(eq=False)
@@ -29,7 +27,7 @@ class Saved(Cargo):
         """All of it, here."""
         return _load(self, 1, list, lambda _, table: table, 0)
 
-    def deal_out(
+    def deal_out[R](
         self,
         executor: Executor,
         count: int,
@@ -44,7 +42,7 @@ class Saved(Cargo):
         return executor.run([partial(load, index) for index in range(count)])
 
 
-def _load(
+def _load[R](
     saved: Saved,
     count: int,
     numbers_of: Callable[[list[Any]], list[int]],

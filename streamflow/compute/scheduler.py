@@ -4,7 +4,6 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TypeVar
 
 from streamflow.compute import tracing
 from streamflow.compute.executor import Executor
@@ -15,8 +14,6 @@ from streamflow.core.blocks import Partition, RecordBlock, chunks
 from streamflow.core.held import held_in
 from streamflow.core.spill import DiskBlock
 from streamflow.core.storage import Storage, StorageLevel
-
-R = TypeVar("R")
 
 log = logging.getLogger("streamflow")
 
@@ -35,7 +32,7 @@ class Scheduler:
     def parallelism(self) -> int:
         return self._parallelism or self.executor.size
 
-    def persevere(self, action: Callable[[], R]) -> R:
+    def persevere[R](self, action: Callable[[], R]) -> R:
         """Call `action`, and again if a worker is lost. Within a batch, the job sees to that."""
         if not self.is_remote or current_attempt():
             return action()
@@ -44,10 +41,10 @@ class Scheduler:
                 return action()
         raise AssertionError
 
-    def run(self, pipes: Sequence[Pipe], ending: Ending[R], deliver: bool = False) -> list[R]:
+    def run[R](self, pipes: Sequence[Pipe], ending: Ending[R], deliver: bool = False) -> list[R]:
         return self.executor.run([partial(ending, pipe) for pipe in pipes], deliver)
 
-    def glance(self, pipes: Sequence[Pipe], ending: Ending[R]) -> list[R]:
+    def glance[R](self, pipes: Sequence[Pipe], ending: Ending[R]) -> list[R]:
         """Like `run`, for an `ending` that needs no worker unless the pipes have steps."""
         return self.run(pipes, ending) if _have_steps(pipes) else list(map(ending, pipes))
 

@@ -2,17 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from streamflow.compute.executor import Executor
 from streamflow.compute.task import Pipe
 from streamflow.core.held import Box, any_lost, home_of
 
-S = TypeVar("S")
-R = TypeVar("R")
 
-
-class Shelved(Generic[S]):
+class Shelved[S]:
     """The objects go with it."""
 
     def __init__(self, executor: Executor, boxes: list[Box[S]]) -> None:
@@ -21,18 +18,18 @@ class Shelved(Generic[S]):
         self._first: list[Callable[[S], object]] = []
 
     @classmethod
-    def of(cls, executor: Executor, makers: Sequence[Callable[[], S]]) -> "Shelved[S]":
+    def of(cls, executor: Executor, makers: Sequence[Callable[[], S]]) -> Shelved[S]:
         return cls(executor, executor.run([partial(_boxed, make) for make in makers]))
 
-    def feed(self, inputs: Sequence[Any], method: Callable[..., R], *args: Any) -> list[R]:
+    def feed[R](self, inputs: Sequence[Any], method: Callable[..., R], *args: Any) -> list[R]:
         """Call `method(shelved, its input, *args)` for each partition."""
         return self._run(method, [(each, *args) for each in inputs])
 
-    def call(self, method: Callable[..., R], *args: Any) -> list[R]:
+    def call[R](self, method: Callable[..., R], *args: Any) -> list[R]:
         """Call `method(shelved, *args)` for each partition."""
         return self._run(method, [args] * len(self._boxes))
 
-    def feed_nearest(self, pipes: list[Pipe], method: Callable[..., R], *args: Any) -> list[R]:
+    def feed_nearest[R](self, pipes: list[Pipe], method: Callable[..., R], *args: Any) -> list[R]:
         """For objects that are all alike: each pipe goes to the one where its blocks are."""
         boxes, by_home = self._boxes, {home_of([box]): box for box in self._boxes}
         nearest = (
@@ -41,7 +38,7 @@ class Shelved(Generic[S]):
         calls = zip(nearest, pipes, strict=True)
         return self._executor.run([partial(_call, [], method, box, (p, *args)) for box, p in calls])
 
-    def survivors(self) -> "Shelved[S]":
+    def survivors(self) -> Shelved[S]:
         return Shelved(self._executor, [box for box in self._boxes if not any_lost([[box]])])
 
     def __len__(self) -> int:
@@ -54,17 +51,17 @@ class Shelved(Generic[S]):
         else:
             self.call(method)
 
-    def _run(self, method: Callable[..., R], arguments: list[tuple[Any, ...]]) -> list[R]:
+    def _run[R](self, method: Callable[..., R], arguments: list[tuple[Any, ...]]) -> list[R]:
         first, self._first = self._first, []
         calls = zip(self._boxes, arguments, strict=True)
         return self._executor.run([partial(_call, first, method, box, a) for box, a in calls])
 
 
-def _boxed(make: Callable[[], S]) -> Box[S]:
+def _boxed[S](make: Callable[[], S]) -> Box[S]:
     return Box(make())
 
 
-def _call(
+def _call[S, R](
     first: list[Callable[[S], object]], method: Callable[..., R], box: Box[S], args: Any
 ) -> R:
     for earlier in first:

@@ -35,7 +35,7 @@ class Share(NamedTuple):
     home: Hashable = None  # of its values, where the box itself is on the driver
 
     @classmethod
-    def of(cls, delta: Delta, home: Hashable = None) -> "Share":
+    def of(cls, delta: Delta, home: Hashable = None) -> Share:
         counts = len(delta.values), len(delta.removed), delta.held, delta.records
         return cls(Box(delta), *counts, delta.column, home)
 

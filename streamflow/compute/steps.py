@@ -1,11 +1,11 @@
 """What is done to records: steps, which look at one record or one partition, and folds."""
 
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from streamflow.core.blame import Function, Site, UserFunction
 
-StepKind: TypeAlias = Literal[
+type StepKind = Literal[
     "map", "flatMap", "filter", "mapValues", "flatMapValues", "keyBy", "partition"
 ]
 

@@ -7,7 +7,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import count
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 from streamflow.compute.outlook import Moment
 from streamflow.compute.plan import Plan
@@ -19,7 +19,7 @@ from streamflow.core.calls import Call
 from streamflow.core.storage import StorageLevel
 
 # All that an operator holds; the keys that changed; what its function returned; what it set aside.
-Aspect: TypeAlias = Literal["contents", "changes", "emitted", "failures"]
+type Aspect = Literal["contents", "changes", "emitted", "failures"]
 
 
 class Running:
@@ -97,11 +97,11 @@ _written = count()
 
 @dataclass(eq=False)
 class _Node:
-    parents: list["Stream"]
+    parents: list[Stream]
     slide: int  # it can have a batch at every tick that is a multiple of this
     order: int = field(default_factory=lambda: next(_written), init=False)
     level: StorageLevel = field(default=StorageLevel.NONE, init=False)
-    aspects: dict[Aspect, "AspectOf"] = field(default_factory=dict, init=False)
+    aspects: dict[Aspect, AspectOf] = field(default_factory=dict, init=False)
     call: Call = field(default_factory=Call.here, init=False)
 
 
@@ -136,7 +136,7 @@ class Fork(_Node):
 
 
 # From the records of each partition and the batch's id, to those of each partition of the result.
-Answerer: TypeAlias = Callable[[list[list[Any]], int], Awaitable[list[list[Any]]]]
+type Answerer = Callable[[list[list[Any]], int], Awaitable[list[list[Any]]]]
 
 
 @dataclass(eq=False)
@@ -156,7 +156,7 @@ class AspectOf(_Node):
     aspect: Aspect
 
 
-Stream: TypeAlias = Input | Derived | Stateful | Fork | Awaited | AspectOf
+type Stream = Input | Derived | Stateful | Fork | Awaited | AspectOf
 
 
 def aspect_of(node: Stream, aspect: Aspect) -> AspectOf:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 from streamflow.compute.fusion import MAX_STEPS, run_fused
 from streamflow.compute.metering import Tally, timed_iterator
@@ -21,8 +21,6 @@ from streamflow.core.blocks import (
 )
 from streamflow.core.lanes import paced, paced_lazily
 
-R = TypeVar("R")
-
 _RUN = 128
 
 
@@ -34,10 +32,10 @@ class Pipe:
     shared: bool = False  # others read these blocks too
     steps: tuple[Step | Merge, ...] = ()
 
-    def then(self, step: Step | Merge) -> "Pipe":
+    def then(self, step: Step | Merge) -> Pipe:
         return Pipe(self.blocks, self.shared, (*self.steps, step))
 
-    def through(self, site: Site, function: Callable[..., Iterable[Any]], *args: Any) -> "Pipe":
+    def through(self, site: Site, function: Callable[..., Iterable[Any]], *args: Any) -> Pipe:
         """The pipe of `function(*args, records)`."""
         return self.then(Step("partition", Function(partial(function, *args), site)))
 
@@ -67,7 +65,7 @@ class Pipe:
                 run_of = slice(start, min(start + _RUN, len(block)))
                 yield block.keys[run_of], block.values.records[run_of]
 
-    def before_merge(self) -> tuple["Pipe", Fold | None]:
+    def before_merge(self) -> tuple[Pipe, Fold | None]:
         """If a merge is its only step: for a reader that looks up each key, and can do that too."""
         match self.steps:
             case [Merge(fold)]:
@@ -133,7 +131,7 @@ def _metered_partition(node: int, function: Function, records: Iterable[Any]) ->
     return timed_iterator(_map_partition(function, taken), Tally(node))
 
 
-Ending: TypeAlias = Callable[[Pipe], R]  # what a task does with its pipe
+type Ending[R] = Callable[[Pipe], R]  # what a task does with its pipe
 
 
 def count_pipe(pipe: Pipe) -> int:

@@ -9,16 +9,14 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
 from time import perf_counter as now
-from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Literal, NamedTuple
 
 from streamflow.compute.metering import Cost, TaskReport, measured
 from streamflow.compute.steps import Merge, Step
 from streamflow.compute.task import Pipe
 from streamflow.core.blocks import count_records
 
-R = TypeVar("R")
-
-Account: TypeAlias = int | Literal["engine", "checkpoint"]
+type Account = int | Literal["engine", "checkpoint"]
 
 MOST_STAGES = 200  # that are listed; a function may call any number of actions
 
@@ -30,7 +28,7 @@ class Tasks(NamedTuple):
     seconds: float
     longest: float
 
-    def plus(self, other: "Tasks | None") -> "Tasks":
+    def plus(self, other: Tasks | None) -> Tasks:
         number, seconds, longest = other or (0, 0, 0)
         return Tasks(self.number + number, self.seconds + seconds, max(self.longest, longest))
 
@@ -110,7 +108,9 @@ def charging(account: Account | None) -> Iterator[None]:
     trace.turn_to(before)
 
 
-def stage(run: Callable[[Sequence[Any]], list[Any]], tasks: Sequence[Callable[[], R]]) -> list[R]:
+def stage[R](
+    run: Callable[[Sequence[Any]], list[Any]], tasks: Sequence[Callable[[], R]]
+) -> list[R]:
     """`run(tasks)`, as a stage of the running batch."""
     if not tasks or (trace := current.get()) is None:
         return run(tasks)

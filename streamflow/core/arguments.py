@@ -6,9 +6,9 @@ import math
 from collections.abc import Callable
 from datetime import timedelta
 from types import FunctionType
-from typing import Any, TypeAlias
+from typing import Any
 
-Duration: TypeAlias = float | timedelta
+type Duration = float | timedelta
 
 
 def seconds(name: str, duration: Duration, *, least: float = 0.001) -> float:

@@ -9,7 +9,7 @@ from streamflow.core.errors import WorkerLostError
 
 _MOST_ATTEMPTS = 4
 
-_current: ContextVar["Attempt | None"] = ContextVar("attempt", default=None)
+_current: ContextVar[Attempt | None] = ContextVar("attempt", default=None)
 
 
 class Attempt:

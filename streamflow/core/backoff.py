@@ -4,13 +4,10 @@ import asyncio
 import random
 from collections.abc import Awaitable, Callable, Iterator
 from itertools import islice
-from typing import TypeAlias, TypeVar
 
 from streamflow.core.errors import WorkerLostError
 
-T = TypeVar("T")
-
-Errors: TypeAlias = tuple[type[Exception], ...]
+type Errors = tuple[type[Exception], ...]
 
 FIRST_SECONDS = 0.1
 LONGEST_SECONDS = 5.0
@@ -25,7 +22,7 @@ def delays(longest: float = LONGEST_SECONDS) -> Iterator[float]:
         delay = min(2 * delay, longest)
 
 
-async def retrying(
+async def retrying[T](
     attempt: Callable[[], Awaitable[T]],
     retries: int,
     on: Errors,

@@ -44,7 +44,7 @@ class Site:
     line: int
 
     @classmethod
-    def of_caller(cls, operator: str) -> "Site":
+    def of_caller(cls, operator: str) -> Site:
         frame = users_frame()
         return cls(operator, frame.f_code.co_filename, frame.f_lineno)
 

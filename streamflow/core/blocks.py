@@ -5,15 +5,12 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain, islice
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import orjson
 
 from streamflow.core.lanes import Lane, current_lane, listed, paced, slices
 from streamflow.core.values import are_immutable, copy_values
-
-T = TypeVar("T")
-S = TypeVar("S", list[Any], range)
 
 _FEW = 256  # records, which are quick to free anywhere
 
@@ -25,14 +22,14 @@ class Block(Collection[Any]):
     partition: str | None = None  # of the source that gave it
 
     @abstractmethod
-    def detached(self) -> "Block":
+    def detached(self) -> Block:
         """The same records, safe to change: this very block if none of them can be changed."""
 
-    def in_memory(self) -> "Block":
+    def in_memory(self) -> Block:
         """The same records, after all that `detached` would do but for copying them."""
         return self
 
-    def split(self, count: int) -> tuple["Block", "Block"]:
+    def split(self, count: int) -> tuple[Block, Block]:
         """The first `count` records, and the others."""
         records = list(self)
         return RecordBlock(records[:count]), RecordBlock(records[count:])
@@ -45,7 +42,7 @@ class Block(Collection[Any]):
         return record in iter(self)
 
 
-Partition: TypeAlias = list[Block]
+type Partition = list[Block]
 
 
 @dataclass(eq=False)
@@ -143,12 +140,12 @@ class RecordBlock(Block):
     def as_lines(self) -> bytes | None:
         return lines_of(self.records)
 
-    def in_memory(self) -> "RecordBlock":
+    def in_memory(self) -> RecordBlock:
         if self.immutable is None:
             self.immutable = all(are_immutable(list(part)) for part in slices([self.records]))
         return self
 
-    def detached(self) -> "RecordBlock":
+    def detached(self) -> RecordBlock:
         if self.in_memory().immutable:
             return self
         copies = (copy_values(list(part)) for part in slices([self.records]))
@@ -163,7 +160,7 @@ class PairBlock(Block):
     values: RecordBlock
 
     @classmethod
-    def of(cls, pairs: dict[Any, Any]) -> "PairBlock":
+    def of(cls, pairs: dict[Any, Any]) -> PairBlock:
         return cls(listed(pairs), RecordBlock(listed(pairs.values())))
 
     def __del__(self) -> None:
@@ -220,7 +217,7 @@ def after_lines(data: bytes, count: int) -> int:
     return len(data) - len(data.split(b"\n", count)[-1])
 
 
-def chunks(records: Iterator[T], size: int = 1024) -> Iterator[list[T]]:
+def chunks[T](records: Iterator[T], size: int = 1024) -> Iterator[list[T]]:
     while chunk := list(islice(records, size)):
         yield chunk
 
@@ -235,6 +232,6 @@ def count_records(blocks: Partition) -> int:
     return sum(map(len, blocks))
 
 
-def split_evenly(items: S, count: int) -> list[S]:
+def split_evenly[S: (list[Any], range)](items: S, count: int) -> list[S]:
     """`count` runs that, in order, have the items in order."""
     return [items[len(items) * n // count : len(items) * (n + 1) // count] for n in range(count)]

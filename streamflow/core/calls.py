@@ -14,7 +14,7 @@ class Call:
     gives_frames: bool = False
 
     @classmethod
-    def here(cls, operator: str = "") -> "Call":
+    def here(cls, operator: str = "") -> Call:
         """The same one for as long as that call runs. By default it is named after its method."""
         user, ours = users_frame(), inspect.currentframe()
         assert ours is not None

@@ -45,7 +45,7 @@ class Grid:
     interval: int
 
     @classmethod
-    def starting(cls, now: float, interval: float) -> "Grid":
+    def starting(cls, now: float, interval: float) -> Grid:
         step = microseconds(interval)
         return cls(microseconds(now) // step * step, step)
 

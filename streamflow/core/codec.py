@@ -5,7 +5,7 @@ import pickle
 import re
 import zlib
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 from streamflow.core.errors import CheckpointError
 
@@ -14,7 +14,7 @@ FORMAT = 1
 
 HEADING = f"streamflow checkpoint, format {FORMAT}\n".encode()
 
-Loads: TypeAlias = Callable[[Any], Any]
+type Loads = Callable[[Any], Any]
 
 
 def encode(value: Any, what: str, *, is_tree: bool = False) -> bytes:

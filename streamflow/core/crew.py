@@ -6,12 +6,12 @@ which would cut short the `finally` blocks of code that was written for asyncio.
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import Self, TypeAlias
+from typing import Self
 
 from streamflow.core.errors import StreamingError
 from streamflow.core.signal import Signal
 
-Work: TypeAlias = Callable[[], Awaitable[object]]
+type Work = Callable[[], Awaitable[object]]
 
 _CLEAN_UP_SECONDS = 5.0
 

@@ -3,11 +3,9 @@
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from streamflow.core.blocks import Block, Partition
-
-T = TypeVar("T")
 
 
 class HeldBlock(Block):
@@ -49,7 +47,7 @@ class HeldBlock(Block):
 
 
 @dataclass(eq=False)
-class Box(Block, Generic[T]):
+class Box[T](Block):
     """An object that stays where a task returned it. Tasks that are given the box run there."""
 
     content: T

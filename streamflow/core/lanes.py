@@ -11,14 +11,11 @@ from contextlib import suppress
 from functools import partial
 from itertools import chain, islice
 from queue import SimpleQueue
-from typing import Any, ParamSpec, Self, TypeVar
+from typing import Any, Self
 
 import anyio
 
 from streamflow.core import cargo
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 SLICE_SECONDS = 0.0003
 _FREED_AT_ONCE = 4096
@@ -30,7 +27,7 @@ class _Abandoned(BaseException):
 
 
 class _LaneThread(threading.Thread):
-    lane: "Lane | None" = None
+    lane: Lane | None = None
     abandoned = False
     _slice_began = 0.0
     _others_cpu = 0
@@ -73,12 +70,12 @@ class Lane(Executor):
             while self.thread.is_alive():  # noqa: ASYNC110 - a thread's end cannot be awaited
                 await anyio.sleep(0.001)
 
-    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+    def submit[**P, T](self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         future: Future[T] = Future()
         self._calls.put(partial(_fulfil, future, partial(fn, *args, **kwargs)))
         return future
 
-    async def run(self, function: Callable[..., T], *args: Any) -> T:
+    async def run[T](self, function: Callable[..., T], *args: Any) -> T:
         """Call `function` on the thread. Cancelling stops the waiting, not the call."""
         outcome = asyncio.get_running_loop().create_future()
         self._calls.put(partial(contextvars.copy_context().run, _report, outcome, function, args))
@@ -127,13 +124,13 @@ def _settle(outcome: asyncio.Future[Any], report: object) -> None:
         outcome.set_result(report)
 
 
-async def run_in_thread(function: Callable[..., T], *args: Any) -> T:
+async def run_in_thread[T](function: Callable[..., T], *args: Any) -> T:
     """Call `function` on a lane of its own."""
     async with Lane("call") as lane:
         return await lane.run(function, *args)
 
 
-def slices(collections: Iterable[Collection[T]], size: int = 16) -> Iterator[Iterable[T]]:
+def slices[T](collections: Iterable[Collection[T]], size: int = 16) -> Iterator[Iterable[T]]:
     """Cut `collections` into slices that take the caller about 0.3 ms each, the first of `size`.
 
     On a lane, other threads get the GIL between slices. Use up each slice before taking the next.
@@ -152,17 +149,17 @@ def slices(collections: Iterable[Collection[T]], size: int = 16) -> Iterator[Ite
                 thread.give_way(ended)
 
 
-def paced(*collections: Collection[T]) -> Iterator[T]:
+def paced[T](*collections: Collection[T]) -> Iterator[T]:
     """Iterate over `collections` in `slices`."""
     return paced_lazily(collections)
 
 
-def paced_lazily(collections: Iterable[Collection[T]]) -> Iterator[T]:
+def paced_lazily[T](collections: Iterable[Collection[T]]) -> Iterator[T]:
     # A worker has no host to give way to.
     return chain.from_iterable(collections if cargo.in_worker else slices(collections))
 
 
-class Column(list[T]):
+class Column[T](list[T]):
     """A long list that gives way while it is freed, which takes milliseconds for 100,000 items."""
 
     __slots__ = ()
@@ -184,7 +181,7 @@ def _empty(items: list[Any]) -> None:
             del items[start:]
 
 
-def listed(items: Collection[T]) -> list[T]:
+def listed[T](items: Collection[T]) -> list[T]:
     """Like `list`, for what may be too long to copy or free in one go."""
     return list(items) if len(items) <= _FREED_AT_ONCE else Column(paced(items))
 

@@ -7,14 +7,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import datetime
 from functools import cached_property
-from typing import IO, Any, NamedTuple, TypeAlias
+from typing import IO, Any, NamedTuple
 from urllib.parse import urlsplit
 
 from streamflow.core import extras, secrets
 from streamflow.core.cargo import Cargo
 from streamflow.core.lanes import paced
 
-Options: TypeAlias = Mapping[str, Any] | None
+type Options = Mapping[str, Any] | None
 
 _DRIVERS = {"s3": "s3fs", "s3a": "s3fs", "webhdfs": "requests"}
 

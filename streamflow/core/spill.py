@@ -30,7 +30,7 @@ class Spill:
         self.directory = directory  # by default the system's
         self._newest: Callable[[], _File | None] = lambda: None
 
-    def write(self, block: Block) -> "DiskBlock":
+    def write(self, block: Block) -> DiskBlock:
         # In pieces, because unpickling holds the GIL from start to end.
         pieces = [block] if isinstance(block, TextBlock) else chunks(paced(block))
         try:

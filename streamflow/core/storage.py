@@ -26,16 +26,16 @@ class StorageLevel:
     deserialized: bool
     replication: int = 1
 
-    NONE: ClassVar["StorageLevel"]
-    DISK_ONLY: ClassVar["StorageLevel"]
-    DISK_ONLY_2: ClassVar["StorageLevel"]
-    DISK_ONLY_3: ClassVar["StorageLevel"]
-    MEMORY_ONLY: ClassVar["StorageLevel"]
-    MEMORY_ONLY_2: ClassVar["StorageLevel"]
-    MEMORY_AND_DISK: ClassVar["StorageLevel"]
-    MEMORY_AND_DISK_2: ClassVar["StorageLevel"]
-    MEMORY_AND_DISK_DESER: ClassVar["StorageLevel"]
-    OFF_HEAP: ClassVar["StorageLevel"]
+    NONE: ClassVar[StorageLevel]
+    DISK_ONLY: ClassVar[StorageLevel]
+    DISK_ONLY_2: ClassVar[StorageLevel]
+    DISK_ONLY_3: ClassVar[StorageLevel]
+    MEMORY_ONLY: ClassVar[StorageLevel]
+    MEMORY_ONLY_2: ClassVar[StorageLevel]
+    MEMORY_AND_DISK: ClassVar[StorageLevel]
+    MEMORY_AND_DISK_2: ClassVar[StorageLevel]
+    MEMORY_AND_DISK_DESER: ClassVar[StorageLevel]
+    OFF_HEAP: ClassVar[StorageLevel]
 
     def __str__(self) -> str:
         places = {"Disk": self.useDisk, "Memory": self.useMemory, "OffHeap": self.useOffHeap}

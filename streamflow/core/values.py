@@ -18,10 +18,8 @@ from itertools import chain
 from operator import is_
 from pathlib import PurePath
 from types import FunctionType, NoneType
-from typing import Any, TypeVar
+from typing import Any
 from uuid import UUID
-
-T = TypeVar("T")
 
 ATOMS = frozenset(
     {NoneType, bool, int, float, complex, str, bytes, frozenset, range, object, re.Match}
@@ -35,7 +33,7 @@ class Unchanging:
     """A base for our own records that are never copied."""
 
 
-class ResultIterable(list[T]):
+class ResultIterable[T](list[T]):
     """The values of one key, as `groupByKey` and `cogroup` give them."""
 
     __slots__ = ()
@@ -146,7 +144,7 @@ def _copy_tree(value: Any, seen: set[int]) -> Any:
         return kind(value)  # of a tuple, that is the tuple itself
     if kind is tuple:
         parts = [p if type(p) in ATOMS else _copy_tree(p, seen) for p in value]
-        return value if all(map(is_, parts, value)) else tuple(parts)
+        return value if all(map(is_, parts, value, strict=True)) else tuple(parts)
     duplicate = kind(value)
     for place, part in value.items() if kind is dict else enumerate(value):
         if type(part) not in ATOMS:

@@ -18,17 +18,13 @@ if TYPE_CHECKING:
     from streamflow.dstream.classes import DStream
 
 T_co = TypeVar("T_co", covariant=True)
-T = TypeVar("T")
-U = TypeVar("U")
-K = TypeVar("K", bound=Hashable)
-V = TypeVar("V")
 
 
 class Batchwise(Base[T_co]):
-    def map(self, f: Callable[[T_co], U], preservesPartitioning: bool = False) -> DStream[U]:
+    def map[U](self, f: Callable[[T_co], U], preservesPartitioning: bool = False) -> DStream[U]:
         return self._apply(records.each("map", f, preservesPartitioning))
 
-    def flatMap(
+    def flatMap[U](
         self, f: Callable[[T_co], Iterable[U]], preservesPartitioning: bool = False
     ) -> DStream[U]:
         return self._apply(records.each("flatMap", f, preservesPartitioning))
@@ -40,22 +36,22 @@ class Batchwise(Base[T_co]):
         """One record in each batch: how many records it had."""
         return self._apply(records.count)
 
-    def countByValue(self: Batchwise[K]) -> DStream[tuple[K, int]]:
+    def countByValue[K: Hashable](self: Batchwise[K]) -> DStream[tuple[K, int]]:
         site = Site.of_caller("countByValue")
         return self._apply(keyed.count_by_value(site, self._context._partitioning(None)))
 
-    def reduce(self: Batchwise[T], func: Callable[[T, T], T]) -> DStream[T]:
+    def reduce[T](self: Batchwise[T], func: Callable[[T, T], T]) -> DStream[T]:
         """One record in each batch that had any."""
         return self._apply(keyed.reduce(user_function("reduce", func, "a", "b")))
 
     # Partitions
 
-    def mapPartitions(
+    def mapPartitions[U](
         self, f: Callable[[Iterator[T_co]], Iterable[U]], preservesPartitioning: bool = False
     ) -> DStream[U]:
         return self._apply(records.each("partition", f, preservesPartitioning, "mapPartitions"))
 
-    def mapPartitionsWithIndex(
+    def mapPartitionsWithIndex[U](
         self, f: Callable[[int, Iterator[T_co]], Iterable[U]], preservesPartitioning: bool = False
     ) -> DStream[U]:
         function = user_function("mapPartitionsWithIndex", f, "index", "iterator")
@@ -69,7 +65,7 @@ class Batchwise(Base[T_co]):
         count = self._context._partition_count(numPartitions)
         return self._apply(partitions.repartition(Site.of_caller("repartition"), count))
 
-    def partitionBy(
+    def partitionBy[K: Hashable, V](
         self: Batchwise[tuple[K, V]],
         numPartitions: int,
         partitionFunc: Callable[[K], int] = portable_hash,
@@ -79,21 +75,23 @@ class Batchwise(Base[T_co]):
 
     # Pairs
 
-    def mapValues(self: Batchwise[tuple[K, V]], f: Callable[[V], U]) -> DStream[tuple[K, U]]:
+    def mapValues[K: Hashable, V, U](
+        self: Batchwise[tuple[K, V]], f: Callable[[V], U]
+    ) -> DStream[tuple[K, U]]:
         return self._apply(records.each("mapValues", f))
 
-    def flatMapValues(
+    def flatMapValues[K: Hashable, V, U](
         self: Batchwise[tuple[K, V]], f: Callable[[V], Iterable[U]]
     ) -> DStream[tuple[K, U]]:
         return self._apply(records.each("flatMapValues", f))
 
-    def reduceByKey(
+    def reduceByKey[K: Hashable, V](
         self: Batchwise[tuple[K, V]], func: Callable[[V, V], V], numPartitions: int | None = None
     ) -> DStream[tuple[K, V]]:
         reduce = user_function("reduceByKey", func, "a", "b")
         return self._apply(keyed.reduce_by_key(reduce, self._context._partitioning(numPartitions)))
 
-    def combineByKey(
+    def combineByKey[K: Hashable, V, U](
         self: Batchwise[tuple[K, V]],
         createCombiner: Callable[[V], U],
         mergeValue: Callable[[U, V], U],
@@ -103,7 +101,7 @@ class Batchwise(Base[T_co]):
         to = self._context._partitioning(numPartitions)
         return self._apply(keyed.combine_by_key(createCombiner, mergeValue, mergeCombiners, to))
 
-    def groupByKey(
+    def groupByKey[K: Hashable, V](
         self: Batchwise[tuple[K, V]], numPartitions: int | None = None
     ) -> DStream[tuple[K, ResultIterable[V]]]:
         partitioner = self._context._partitioning(numPartitions)
@@ -111,32 +109,32 @@ class Batchwise(Base[T_co]):
 
     # With another stream. The result has this one's slide; a batch that `other` lacks is empty.
 
-    def union(self, other: DStream[U]) -> DStream[T_co | U]:
+    def union[U](self, other: DStream[U]) -> DStream[T_co | U]:
         require_one_slide("union", self._ssc, [self, other])
         return self._apply(partitions.union(Site.of_caller("union")), other)
 
-    def cogroup(
+    def cogroup[K: Hashable, V, U](
         self: Batchwise[tuple[K, V]], other: DStream[tuple[K, U]], numPartitions: int | None = None
     ) -> DStream[tuple[K, tuple[ResultIterable[V], ResultIterable[U]]]]:
         partitioner = self._context._partitioning(numPartitions)
         return self._apply(joins.cogroup(Site.of_caller("cogroup"), partitioner), other)
 
-    def join(
+    def join[K: Hashable, V, U](
         self: Batchwise[tuple[K, V]], other: DStream[tuple[K, U]], numPartitions: int | None = None
     ) -> DStream[tuple[K, tuple[V, U]]]:
         return self._join("join", other, numPartitions)
 
-    def leftOuterJoin(
+    def leftOuterJoin[K: Hashable, V, U](
         self: Batchwise[tuple[K, V]], other: DStream[tuple[K, U]], numPartitions: int | None = None
     ) -> DStream[tuple[K, tuple[V, U | None]]]:
         return self._join("leftOuterJoin", other, numPartitions)
 
-    def rightOuterJoin(
+    def rightOuterJoin[K: Hashable, V, U](
         self: Batchwise[tuple[K, V]], other: DStream[tuple[K, U]], numPartitions: int | None = None
     ) -> DStream[tuple[K, tuple[V | None, U]]]:
         return self._join("rightOuterJoin", other, numPartitions)
 
-    def fullOuterJoin(
+    def fullOuterJoin[K: Hashable, V, U](
         self: Batchwise[tuple[K, V]], other: DStream[tuple[K, U]], numPartitions: int | None = None
     ) -> DStream[tuple[K, tuple[V | None, U | None]]]:
         return self._join("fullOuterJoin", other, numPartitions)
@@ -144,28 +142,28 @@ class Batchwise(Base[T_co]):
     # Any function of RDDs
 
     @overload
-    def transform(self, func: Callable[[RDD[T_co]], RDD[U] | None]) -> DStream[U]: ...
+    def transform[U](self, func: Callable[[RDD[T_co]], RDD[U] | None]) -> DStream[U]: ...
     @overload
-    def transform(self, func: Callable[[datetime, RDD[T_co]], RDD[U] | None]) -> DStream[U]: ...
-    def transform(self, func: Callable[..., RDD[U] | None]) -> DStream[U]:
+    def transform[U](self, func: Callable[[datetime, RDD[T_co]], RDD[U] | None]) -> DStream[U]: ...
+    def transform[U](self, func: Callable[..., RDD[U] | None]) -> DStream[U]:
         """Make each batch with `func(rdd)` or `func(time, rdd)`, which may call actions."""
         return self._transform(*_with_time("transform", func, "rdd"))
 
     @overload
-    def transformWith(
+    def transformWith[U, V](
         self,
         func: Callable[[RDD[T_co], RDD[U]], RDD[V] | None],
         other: DStream[U],
         keepSerializer: bool = False,
     ) -> DStream[V]: ...
     @overload
-    def transformWith(
+    def transformWith[U, V](
         self,
         func: Callable[[datetime, RDD[T_co], RDD[U]], RDD[V] | None],
         other: DStream[U],
         keepSerializer: bool = False,
     ) -> DStream[V]: ...
-    def transformWith(
+    def transformWith[V, U](
         self, func: Callable[..., RDD[V] | None], other: DStream[U], keepSerializer: bool = False
     ) -> DStream[V]:
         """Make each batch with `func(rdd, other_rdd)` or `func(time, rdd, other_rdd)`."""

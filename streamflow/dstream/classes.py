@@ -1,12 +1,10 @@
 """DStream with its windows and state, and the streams that those make."""
 
-from __future__ import annotations
-
 import math
 import operator
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import partial
-from typing import Any, Generic, Literal, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from streamflow.compute.partitioners import Partitioning
 from streamflow.compute.plan import Plan, Transformation
@@ -32,13 +30,8 @@ from streamflow.sinks import views
 from streamflow.sinks.mirrors import StateMirror
 
 T_co = TypeVar("T_co", covariant=True)
-T = TypeVar("T")
-U = TypeVar("U")
-K = TypeVar("K", bound=Hashable)
-V = TypeVar("V")
-S = TypeVar("S")
 
-Initial: TypeAlias = RDD[tuple[K, S]] | Mapping[K, S] | Iterable[tuple[K, S]] | None
+type Initial[K: Hashable, S] = RDD[tuple[K, S]] | Mapping[K, S] | Iterable[tuple[K, S]] | None
 
 
 class DStream(Batchwise[T_co], Fallible[T_co], Timed[T_co], Outputs[T_co]):
@@ -73,7 +66,7 @@ class DStream(Batchwise[T_co], Fallible[T_co], Timed[T_co], Outputs[T_co]):
         node = self._stateful(Site.of_caller("window"), name, start, slide, length)
         return DStream(self._ssc, aspect_of(node, "contents"))
 
-    def reduceByKeyAndWindow(
+    def reduceByKeyAndWindow[K: Hashable, V](
         self: DStream[tuple[K, V]],
         func: Callable[[V, V], V],
         invFunc: Callable[[V, V], V] | None,
@@ -95,7 +88,7 @@ class DStream(Batchwise[T_co], Fallible[T_co], Timed[T_co], Outputs[T_co]):
         summarize = partial(keyed.reduce_by_key, reduce)
         return self._keyed_window(reduce.site, window, summarize, reduce, inverse, inverse and keep)
 
-    def reduceByWindow(
+    def reduceByWindow[T](
         self: DStream[T],
         reduceFunc: Callable[[T, T], T],
         invReduceFunc: Callable[[T, T], T] | None,
@@ -122,7 +115,7 @@ class DStream(Batchwise[T_co], Fallible[T_co], Timed[T_co], Outputs[T_co]):
         window = _WindowArguments(windowDuration, slideDuration, 1, name)
         return self.count().filter(bool)._total_over(window, *_counting("countByWindow"))
 
-    def countByValueAndWindow(
+    def countByValueAndWindow[K: Hashable](
         self: DStream[K],
         windowDuration: Duration,
         slideDuration: Duration | None = None,
@@ -135,7 +128,7 @@ class DStream(Batchwise[T_co], Fallible[T_co], Timed[T_co], Outputs[T_co]):
         summarize = partial(keyed.count_by_value, add.site)
         return self._keyed_window(add.site, window, summarize, add, subtract)
 
-    def groupByKeyAndWindow(
+    def groupByKeyAndWindow[K: Hashable, V](
         self: DStream[tuple[K, V]],
         windowDuration: Duration,
         slideDuration: Duration | None = None,
@@ -150,7 +143,7 @@ class DStream(Batchwise[T_co], Fallible[T_co], Timed[T_co], Outputs[T_co]):
 
     # State
 
-    def updateStateByKey(
+    def updateStateByKey[K: Hashable, V, S](
         self: DStream[tuple[K, V]],
         updateFunc: Callable[[list[V], S | None], S | None],
         numPartitions: int | None = None,
@@ -168,7 +161,7 @@ class DStream(Batchwise[T_co], Fallible[T_co], Timed[T_co], Outputs[T_co]):
         node = self._stateful(update.site, name, start, self._stream.slide)
         return KeyedDStream(self._ssc, aspect_of(node, "contents"))
 
-    def mapWithState(
+    def mapWithState[K: Hashable, V, S, U](
         self: DStream[tuple[K, V]],
         f: Callable[[K, V | None, State[S]], U | None],
         idleTimeout: Duration | None = None,
@@ -247,7 +240,7 @@ class DStream(Batchwise[T_co], Fallible[T_co], Timed[T_co], Outputs[T_co]):
         return steps * self._stream.slide
 
 
-class KeyedDStream(DStream[tuple[K, V]]):
+class KeyedDStream[K: Hashable, V](DStream[tuple[K, V]]):
     """All the keys that a state or a window holds, each with its value."""
 
     def changes(self) -> DStream[tuple[K, V | None]]:
@@ -259,7 +252,7 @@ class KeyedDStream(DStream[tuple[K, V]]):
         return _state_view(self)
 
 
-class MapWithStateDStream(DStream[U], Generic[K, S, U]):
+class MapWithStateDStream[K: Hashable, S, U](DStream[U]):
     def stateSnapshots(self) -> KeyedDStream[K, S]:
         """Every key's state after each batch. Unlike the rest, this costs every key held."""
         return KeyedDStream(self._ssc, self._aspect("contents")._stream)

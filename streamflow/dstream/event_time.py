@@ -1,11 +1,9 @@
 """Event-time windows and joins, and the streams that they make."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from streamflow.compute.streams import aspect_of
 from streamflow.core.arguments import Duration
@@ -22,13 +20,8 @@ from streamflow.operators.event_time.shapes import Session, Sliding, Window, dur
 from streamflow.operators.event_time.windows import Readers
 from streamflow.operators.keyed import from_zero
 
-T = TypeVar("T")
-K = TypeVar("K", bound=Hashable)
-V = TypeVar("V")
-U = TypeVar("U")
 
-
-class EventTimeWindows(Generic[T, K, V]):
+class EventTimeWindows[T, K: Hashable, V]:
     """Each method gives a stream of `((key, Window), value)`, with each window once."""
 
     def __init__(
@@ -55,7 +48,7 @@ class EventTimeWindows(Generic[T, K, V]):
         function = user_function("reduce", f, "a", "b")
         return self._results(Fold("reduce()", function, function))
 
-    def aggregate(
+    def aggregate[U](
         self, zeroValue: U, seqFunc: Callable[[U, V], U], combFunc: Callable[[U, U], U]
     ) -> WindowedDStream[T, K, U]:
         """`seqFunc` adds a value to a total, and `combFunc` joins two totals, in any order."""
@@ -84,7 +77,7 @@ class EventTimeWindows(Generic[T, K, V]):
         return PanedWindows(*common, shape), text
 
 
-class WindowedDStream(DStream[tuple[tuple[K, Window], V]], Generic[T, K, V]):
+class WindowedDStream[T, K: Hashable, V](DStream[tuple[tuple[K, Window], V]]):
     def changes(self) -> DStream[tuple[tuple[K, Window], V | None]]:
         """Early results: each window that the batch has added to, with its value so far.
 
@@ -97,7 +90,7 @@ class WindowedDStream(DStream[tuple[tuple[K, Window], V]], Generic[T, K, V]):
         return self._aspect("failures")
 
 
-class JoinedDStream(DStream[T]):
+class JoinedDStream[T](DStream[T]):
     def late(self) -> DStream[tuple[str, Any]]:
         """`("left", record)` or `("right", record)`, for each that came behind the watermark."""
         return self._aspect("failures")

@@ -21,11 +21,10 @@ if TYPE_CHECKING:
     from streamflow.dstream.classes import DStream
 
 T_co = TypeVar("T_co", covariant=True)
-U = TypeVar("U")
 
 
 class Fallible(Base[T_co]):
-    def mapAsync(
+    def mapAsync[U](
         self,
         f: Callable[[T_co], Awaitable[U]] | Callable[[T_co, Any], Awaitable[U]],
         concurrency: int = 64,
@@ -42,7 +41,7 @@ class Fallible(Base[T_co]):
         calls = _calls("mapAsync", f, "record", concurrency, timeout, retries, resource)
         return self._awaited(calls, partial(Calls.for_records, keeps_failures=False))
 
-    def mapPartitionsAsync(
+    def mapPartitionsAsync[U](
         self,
         f: Callable[..., Awaitable[Iterable[U]] | AsyncIterable[U]],
         concurrency: int = 64,
@@ -60,12 +59,12 @@ class Fallible(Base[T_co]):
         size = None if chunkSize is None else arguments.integer("chunkSize", chunkSize)
         return self._awaited(calls, partial(Calls.for_partitions, size=size))
 
-    def tryMap(self, f: Callable[[T_co], U]) -> tuple[DStream[U], DStream[Failure]]:
+    def tryMap[U](self, f: Callable[[T_co], U]) -> tuple[DStream[U], DStream[Failure]]:
         """What `f` returns, and a `Failure` for each record on which it raises."""
         function = user_function("tryMap", f, "record")
         return self._apply(trying.attempts(function))._sorted(function.site)
 
-    def tryMapAsync(
+    def tryMapAsync[U](
         self,
         f: Callable[[T_co], Awaitable[U]] | Callable[[T_co, Any], Awaitable[U]],
         concurrency: int = 64,

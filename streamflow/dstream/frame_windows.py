@@ -1,7 +1,5 @@
 """Event-time windows of frames, and the streams that they make."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

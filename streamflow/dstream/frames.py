@@ -9,7 +9,7 @@ from collections.abc import AsyncIterable, AsyncIterator, Callable, Sequence
 from datetime import datetime
 from functools import cached_property, partial
 from operator import methodcaller
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 from streamflow.compute.plan import Transformation
 from streamflow.compute.streams import Fork, Stream
@@ -42,7 +42,7 @@ if TYPE_CHECKING:
     from streamflow.frames.frame import Frame
     from streamflow.frames.records import Format
 
-By: TypeAlias = str | Sequence[str] | None
+type By = str | Sequence[str] | None
 
 
 class FrameStream:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, overload
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from streamflow.compute.streams import Awaited
 from streamflow.core import arguments, extras
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 T_co = TypeVar("T_co", covariant=True)
 
-_Errors: TypeAlias = type[Exception] | Errors
+type _Errors = type[Exception] | Errors
 
 
 class SqlOutput:

@@ -20,7 +20,6 @@ from streamflow.receivers.sockets import SocketServer
 if TYPE_CHECKING:
     from streamflow.streaming import StreamingContext
 
-T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 
 
@@ -48,7 +47,7 @@ class ServerStream(SourceStream[str]):
         return self._connector.bound_port
 
 
-class PushStream(SourceStream[T]):
+class PushStream[T](SourceStream[T]):
     async def send(self, record: T, timeout: Duration | None = None) -> None:
         """Give the job a copy of `record`, and return once that is safe.
 

@@ -15,14 +15,10 @@ if TYPE_CHECKING:
     from streamflow.dstream.event_time import EventTimeWindows, JoinedDStream
 
 T_co = TypeVar("T_co", covariant=True)
-T = TypeVar("T")
-U = TypeVar("U")
-K = TypeVar("K", bound=Hashable)
-V = TypeVar("V")
 
 
 class Timed(Base[T_co]):
-    def eventTimeWindow(
+    def eventTimeWindow[T, K: Hashable, V](
         self: Timed[T],
         window: Sliding | Session,
         time: Callable[[T], float | datetime],
@@ -47,7 +43,7 @@ class Timed(Base[T_co]):
         options = Watermarking(maxLateness, idleTimeout, maxJump, byPartition, numPartitions, name)
         return EventTimeWindows(self, window, (time, key, value), options)
 
-    def intervalJoin(
+    def intervalJoin[K: Hashable, V, U](
         self: Timed[tuple[K, V]],
         other: DStream[tuple[K, U]],
         time: Callable[[tuple[K, V]], float | datetime],

@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack, suppress
 from functools import partial
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol
 
 import anyio
 
@@ -16,7 +16,7 @@ from streamflow.core.blocks import Partition, RecordBlock
 from streamflow.core.errors import WorkerLostError
 from streamflow.core.lanes import Lane, paced, run_in_thread, slices
 
-Encoded: TypeAlias = list[bytes]  # one partition
+type Encoded = list[bytes]  # one partition
 
 _CLOSING_SECONDS = 5.0  # a worker may be stuck in a function
 

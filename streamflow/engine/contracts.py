@@ -7,7 +7,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from streamflow.core.blocks import Block, RecordBlock, count_records, from_partition
 from streamflow.core.errors import CheckpointError
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from streamflow.engine.intake import Intake
     from streamflow.rdd import Batch
 
-T = TypeVar("T")
 
 log = logging.getLogger("streamflow")
 
@@ -52,7 +51,7 @@ class _Connector:
         """Release them, however the job ends. It is not cancelled, so it must be quick."""
 
 
-class Receiver(_Connector, ABC, Generic[T]):
+class Receiver[T](_Connector, ABC):
     """A source that pushes records, and cannot give them a second time."""
 
     restarts_on: Errors = (Exception,)
@@ -80,7 +79,7 @@ class Receiver(_Connector, ABC, Generic[T]):
         """
 
 
-class Source(_Connector, ABC, Generic[T]):
+class Source[T](_Connector, ABC):
     """A source that can be read again from a position.
 
     A position is any value but `None` that pickles and compares with `==`. The job keeps one for
@@ -217,7 +216,7 @@ class SinkSession:
     """`await run_sync(function, *args)` makes a call on the job's thread, off the event loop."""
 
 
-class Sink(ABC, Generic[T]):
+class Sink[T](ABC):
     """An output. Every sink stages a batch, then every sink commits it, then the job does."""
 
     retries_on: Errors = (ConnectionError, TimeoutError)

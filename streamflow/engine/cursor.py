@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from streamflow.compute.executor import Executor
 from streamflow.compute.outlook import WHOLE, Supply
@@ -16,8 +16,6 @@ from streamflow.engine.program import Mode
 from streamflow.engine.reports import Lag
 from streamflow.engine.status import SourceStatus
 from streamflow.engine.throttle import Throttle
-
-T = TypeVar("T")
 
 log = logging.getLogger("streamflow")
 
@@ -192,7 +190,7 @@ class Cursor:
             if name in (self._unread if self._final else self._ends)
         }
 
-    async def _with_retries(self, attempt: Callable[[], Awaitable[T]]) -> T:
+    async def _with_retries[T](self, attempt: Callable[[], Awaitable[T]]) -> T:
         result = await retrying(attempt, _RETRIES, self._source.retries_on, self._report)
         self.status.error = None
         return result

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import TypeAlias
 
 from streamflow.core.clock import Clock
 from streamflow.core.lanes import Lane
@@ -114,7 +113,7 @@ class OutputOperationStarted(OutputEvent): ...
 class OutputOperationCompleted(OutputEvent): ...
 
 
-Listener: TypeAlias = Callable[[Event], None]
+type Listener = Callable[[Event], None]
 
 
 class Bus:

@@ -22,7 +22,7 @@ class Cut:
     end: Any = None  # what `replay` needs to make it again; `None` if the source has not moved
     blocks_are_partitions: bool = False
 
-    def by_partition(self) -> dict[str, "Cut"]:
+    def by_partition(self) -> dict[str, Cut]:
         """Of the source."""
         blocks = defaultdict[str, list[Block]](list)
         for block in self.blocks:

@@ -54,7 +54,7 @@ class Identity:
         window = f" over {self.length} batches, every {self.slide}" if self.length else ""
         return f"{self.operator}{window} {self.shape}".rstrip()
 
-    def likeness(self, other: "Identity") -> float:
+    def likeness(self, other: Identity) -> float:
         return len(self.traits & other.traits) / len(self.traits | other.traits)
 
 

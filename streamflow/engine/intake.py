@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from streamflow.core import codec
 from streamflow.core.blocks import Block, Rejection
@@ -17,14 +17,13 @@ from streamflow.engine.events import ReceiverError
 if TYPE_CHECKING:
     from streamflow.engine.inbox import Inbox
 
-T = TypeVar("T")
 
 log = logging.getLogger("streamflow")
 
 _PLAIN = frozenset({str, bytes, int, float})
 
 
-class Intake(Generic[T]):
+class Intake[T]:
     """Use it from the job's event loop. Once the job has failed, every wait raises its error.
 
     A push accepts first and waits for room afterwards. So cancelling one loses nothing, and a

@@ -25,7 +25,7 @@ class Arrival(NamedTuple):
         """By how much it moves its source's position. A rejection counts too."""
         return len(self.block) or 1
 
-    def split(self, count: int) -> tuple["Arrival", "Arrival"]:
+    def split(self, count: int) -> tuple[Arrival, Arrival]:
         head, tail = self.block.split(count)
         weight = self.weight * count // self.size
         return Arrival(self.tick, head, weight), Arrival(self.tick, tail, self.weight - weight)

@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from streamflow.compute.history import History
 from streamflow.compute.streams import Stream
@@ -24,7 +24,6 @@ from streamflow.engine.scaling import Bounds
 if TYPE_CHECKING:
     from streamflow.engine.job import Job
 
-S = TypeVar("S")
 
 # How long a job and its user, started as two tasks, wait for each other before they complain.
 MEETING_SECONDS = 1.0
@@ -160,7 +159,7 @@ class Program:
         _append(self.active_job.outputs, kind, Output("", stream, sink, _call(kind), recalls))
         self.changed.notify()
 
-    def find_sink(self, stream: Stream, kind: type[S]) -> S | None:
+    def find_sink[S](self, stream: Stream, kind: type[S]) -> S | None:
         outputs = (self.active_job or self).outputs
         found = (o.sink for o in outputs if o.stream is stream and type(o.sink) is kind)
         return next(found, None)

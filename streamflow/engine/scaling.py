@@ -1,7 +1,5 @@
 """How many workers a job should have: as many as were asked for, or as its load needs."""
 
-from __future__ import annotations
-
 import logging
 import math
 from collections import deque

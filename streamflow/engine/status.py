@@ -3,13 +3,13 @@
 import logging
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from streamflow.compute.streams import WatermarkStatus
 
 log = logging.getLogger("streamflow")
 
-State: TypeAlias = Literal["new", "starting", "running", "stopping", "stopped", "failed"]
+type State = Literal["new", "starting", "running", "stopping", "stopped", "failed"]
 
 
 @dataclass(slots=True)

@@ -3,12 +3,12 @@
 import asyncio
 from collections import OrderedDict
 from collections.abc import Callable
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 from streamflow.core.signal import Signal
 from streamflow.engine.buffer import Buffer
 
-Outcome: TypeAlias = Literal["accepted", "timed out", "closed"]
+type Outcome = Literal["accepted", "timed out", "closed"]
 
 _SENDERS_PER_TURN = 64
 

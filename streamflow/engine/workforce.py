@@ -1,13 +1,10 @@
 """A job's workers: going on after one is lost, and changing their number between batches."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TypeVar
 
 from streamflow.compute.executor import Executor
 from streamflow.compute.graph import Graph
@@ -17,8 +14,6 @@ from streamflow.core.errors import WorkerLostError
 from streamflow.core.lanes import Lane
 from streamflow.engine.answers import Answers
 from streamflow.engine.journal import Journal
-
-T = TypeVar("T")
 
 log = logging.getLogger("streamflow")
 
@@ -38,7 +33,7 @@ class Workforce:
     _in_hand: dict[str, Saved] | None = None  # that state, during a rescaling without a journal
     _has_lost_state: bool = False
 
-    async def persevere(self, work: Callable[[], Awaitable[T]]) -> T:
+    async def persevere[T](self, work: Callable[[], Awaitable[T]]) -> T:
         """Do `work` until no worker is lost meanwhile."""
         if not self.executor.is_remote:
             return await work()

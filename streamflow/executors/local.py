@@ -1,12 +1,9 @@
 """The executor that runs tasks in this process."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeVar
 
 from streamflow.compute import tracing
 from streamflow.core.held import HeldBlock
-
-R = TypeVar("R")
 
 
 class LocalExecutor:
@@ -15,7 +12,7 @@ class LocalExecutor:
     is_remote = False
     size = 1
 
-    def run(self, tasks: Sequence[Callable[[], R]], deliver: bool = False) -> list[R]:
+    def run[R](self, tasks: Sequence[Callable[[], R]], deliver: bool = False) -> list[R]:
         return tracing.stage(lambda calls: [call() for call in calls], tasks)
 
     def copy(self, blocks: Iterable[HeldBlock]) -> None: ...

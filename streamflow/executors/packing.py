@@ -84,7 +84,7 @@ class Packer:
         return packed
 
 
-def _forget(reference: "weakref.ref[Packer]", original: int) -> None:
+def _forget(reference: weakref.ref[Packer], original: int) -> None:
     if packer := reference():
         token = packer._packed.pop(original).token
         packer.introductions.pop(token, None)

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from streamflow.compute import tracing
 from streamflow.core.blocks import Block
@@ -18,8 +18,6 @@ from streamflow.executors.fleet import Fleet
 from streamflow.executors.packing import Packed, Packer
 from streamflow.executors.seats import Handle, Seat
 from streamflow.executors.wire import Loader, Token
-
-R = TypeVar("R")
 
 log = logging.getLogger("streamflow")
 
@@ -49,10 +47,10 @@ class Pool:
             self._size = self._fleet.default_size()
         return self._size
 
-    def run(self, tasks: Sequence[Callable[[], R]], deliver: bool = False) -> list[R]:
+    def run[R](self, tasks: Sequence[Callable[[], R]], deliver: bool = False) -> list[R]:
         return tracing.stage(partial(self._run, deliver=deliver), tasks)
 
-    def _run(self, tasks: Sequence[Callable[[], R]], deliver: bool) -> list[R]:
+    def _run[R](self, tasks: Sequence[Callable[[], R]], deliver: bool) -> list[R]:
         if not tasks:
             return []
         seats = self._staff()

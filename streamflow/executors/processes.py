@@ -30,8 +30,7 @@ class Processes:
         self._environment = environment
 
     def default_size(self) -> int:
-        has_affinity = hasattr(os, "sched_getaffinity")
-        return len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
+        return os.process_cpu_count() or 1
 
     def start(self, count: int) -> list[Link]:
         links: list[_Child] = []
@@ -78,7 +77,7 @@ class _Child:
         try:
             pickle.dump(request, self._file, pickle.HIGHEST_PROTOCOL)
             self._file.flush()
-        except (OSError, ValueError):
+        except OSError, ValueError:
             raise self._loss() from None
 
     def has_replied(self, seconds: float) -> bool:
@@ -90,7 +89,7 @@ class _Child:
             raise self._loss()
         try:
             return pickle.load(self._file)  # type: ignore[no-any-return]
-        except (OSError, ValueError, EOFError, pickle.UnpicklingError):
+        except OSError, ValueError, EOFError, pickle.UnpicklingError:
             raise self._loss() from None
 
     def kill(self) -> None:
@@ -122,7 +121,7 @@ def serve(descriptor: int) -> None:
             file.flush()
             del reply
             reply = worker.serve(pickle.load(file))
-    except (OSError, EOFError, pickle.UnpicklingError):
+    except OSError, EOFError, pickle.UnpicklingError:
         os._exit(0)
 
 

@@ -15,7 +15,7 @@ class Surroundings(NamedTuple):
     rounding: str
 
     @classmethod
-    def here(cls) -> "Surroundings":
+    def here(cls) -> Surroundings:
         decimals, limit = decimal.DefaultContext, sys.getrecursionlimit()
         level = logging.root.level
         return cls(tuple(sys.argv), tuple(sys.path), limit, level, decimals.prec, decimals.rounding)

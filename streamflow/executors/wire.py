@@ -6,7 +6,7 @@ import pickle
 from collections.abc import Callable, Hashable
 from itertools import islice
 from types import FunctionType
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import cloudpickle
 
@@ -15,8 +15,8 @@ from streamflow.core.lanes import give_way, paced
 from streamflow.executors.reducers import reduce_dispatcher, reducers
 from streamflow.executors.surroundings import Surroundings
 
-Token: TypeAlias = Hashable  # names what a worker keeps: a block, cargo or a class
-Parcel: TypeAlias = Any  # a pickle, or a cluster's reference to one
+type Token = Hashable  # names what a worker keeps: a block, cargo or a class
+type Parcel = Any  # a pickle, or a cluster's reference to one
 
 
 class Request(NamedTuple):

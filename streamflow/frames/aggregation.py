@@ -29,7 +29,7 @@ class Aggregation:
     is_timed: bool = False  # first and last go by the column TIME
 
     @classmethod
-    def of(cls, by: str | Sequence[str] | None, outputs: Mapping[str, Any]) -> "Aggregation":
+    def of(cls, by: str | Sequence[str] | None, outputs: Mapping[str, Any]) -> Aggregation:
         keys = (by,) if isinstance(by, str) else tuple(by or ())
         if not all(isinstance(key, str) for key in keys) or len({*keys, *outputs}) < len(
             keys

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
-from typing import Any, TypeAlias
+from typing import Any
 
 import polars as pl
 
@@ -27,7 +27,7 @@ _RECORDS_AT_ONCE = 4096  # that go into Polars in one call, which holds the GIL
 _BYTES_AT_ONCE = 12 * 1024 * 1024  # more would be put together in fresh memory, which is slow
 
 # A block, with its records as lines if Polars may read those.
-_Lined: TypeAlias = tuple[Block, bytes | None]
+type _Lined = tuple[Block, bytes | None]
 
 
 def layout_for(format_: Format, schema: Any, delimiter: str) -> Layout:

@@ -57,7 +57,7 @@ class FrameWindows(Paned):
         zone = getattr(rows[self.column].dtype, "time_zone", None)
         return Scan({0: RecordBlock([(parts, zone)])}, [RecordBlock([Frame(late)])], sighting)
 
-    def store(self, saved: Table) -> "_Segments":
+    def store(self, saved: Table) -> _Segments:
         return _Segments(self, saved)
 
 

@@ -37,7 +37,7 @@ class Frame(Unchanging):
     def lazy(self) -> pl.LazyFrame:
         return self._rows.lazy()
 
-    def then(self, step: Callable[[pl.LazyFrame], pl.LazyFrame]) -> "Frame":
+    def then(self, step: Callable[[pl.LazyFrame], pl.LazyFrame]) -> Frame:
         return Frame(step(self.lazy()), self._site)
 
     def table(self) -> pl.DataFrame:

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import orjson
 import polars as pl
@@ -24,8 +24,8 @@ from streamflow.core.rows import ANY_DELIMITER, UNNAMED, named_fields
 from streamflow.frames import values
 from streamflow.frames.values import MISFITS, Fit
 
-Format: TypeAlias = Literal["json", "csv", "text"] | None
-Row: TypeAlias = dict[str, Any] | tuple[Any, ...]
+type Format = Literal["json", "csv", "text"] | None
+type Row = dict[str, Any] | tuple[Any, ...]
 
 SAMPLE = 10_000  # records, from which a schema is inferred
 TEXT_COLUMN = "value"
@@ -66,7 +66,7 @@ class Layout(Cargo):
         table = pl.DataFrame(columns)
         return table.filter([n not in misfits for n in rows]) if misfits else table, misfits
 
-    def inferred(self, sample: list[Any]) -> "Layout":
+    def inferred(self, sample: list[Any]) -> Layout:
         """With the columns of `sample`. Of CSV, it may have only their names so far."""
         layout = self
         if self.format == "csv" and not self.schema:
@@ -88,7 +88,7 @@ class Layout(Cargo):
     def is_complete(self) -> bool:
         return bool(self.schema) and not (self.format == "csv" and pl.Null in self.schema.dtypes())
 
-    def _with_header(self, sample: list[Any]) -> "Layout":
+    def _with_header(self, sample: list[Any]) -> Layout:
         rows = list(self._rows(sample[:100], {}, any_width=True).values())
         if not rows or isinstance(header := rows[0], dict):
             return self

@@ -7,11 +7,11 @@ from datetime import UTC, date, datetime, time, timedelta
 from decimal import Context, Decimal, Inexact, InvalidOperation
 from functools import cache, partial
 from types import NoneType
-from typing import Any, TypeAlias
+from typing import Any
 
 import polars as pl
 
-Fit: TypeAlias = Callable[[Any], Any]  # gives the value for Polars, or raises one of `MISFITS`
+type Fit = Callable[[Any], Any]  # gives the value for Polars, or raises one of `MISFITS`
 
 MISFITS = (TypeError, ValueError, ArithmeticError)
 PLAIN: dict[Any, type] = {pl.String: str, pl.Boolean: bool, pl.Float64: float, pl.Binary: bytes}

@@ -1,6 +1,6 @@
 """What every method that makes a source stream needs."""
 
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from streamflow.compute.streams import Input, Stream
 from streamflow.context import Context
@@ -13,14 +13,12 @@ from streamflow.engine.program import Inlet, Program
 if TYPE_CHECKING:
     from streamflow.streaming import StreamingContext
 
-S = TypeVar("S", bound=SourceStream[Any])
-
 
 class Base:
     sparkContext: Context
     _program: Program
 
-    def _source(
+    def _source[S: SourceStream[Any]](
         self,
         stream_class: type[S],
         kind: str,

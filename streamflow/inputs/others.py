@@ -5,7 +5,7 @@ import inspect
 import re
 from collections.abc import AsyncIterable, Callable, Iterable, Mapping
 from datetime import datetime
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from streamflow.core import arguments, extras
 from streamflow.core.arguments import Duration
@@ -19,8 +19,6 @@ from streamflow.rdd import RDD
 from streamflow.receivers.lists import ListSource
 from streamflow.receivers.queues import IterableReceiver, PushReceiver, QueueReceiver
 from streamflow.receivers.sockets import SocketClient, SocketServer
-
-T = TypeVar("T")
 
 _SPILLS = StorageLevel.MEMORY_AND_DISK_2
 
@@ -65,7 +63,7 @@ class Inputs(FileInputs):
         server = SocketServer(host, port, maxLineBytes, maxConnections)
         return self._source(ServerStream, "socketServerStream", server, maxRate, storageLevel)
 
-    def queueStream(
+    def queueStream[T](
         self,
         rdds: asyncio.Queue[T] | Iterable[RDD[T] | Iterable[T]],
         oneAtATime: bool = True,
@@ -96,7 +94,7 @@ class Inputs(FileInputs):
         source = ListSource(batches, None if default is None else as_rdd("default", default))
         return self._source(SourceStream, "queueStream(list)", source, maxRate)
 
-    def iterStream(
+    def iterStream[T](
         self,
         iterable: AsyncIterable[T] | Callable[[], AsyncIterable[T]],
         *,
@@ -165,7 +163,7 @@ class Inputs(FileInputs):
         server = HttpServer(host, port, limits)
         return self._source(HttpStream, "httpStream", server, maxRate, storageLevel)
 
-    def receiverStream(
+    def receiverStream[T](
         self,
         receiver: Receiver[T],
         *,
@@ -177,6 +175,8 @@ class Inputs(FileInputs):
         )
         return self._source(SourceStream, "receiverStream", receiver, maxRate, storageLevel)
 
-    def sourceStream(self, source: Source[T], *, maxRate: float | None = None) -> SourceStream[T]:
+    def sourceStream[T](
+        self, source: Source[T], *, maxRate: float | None = None
+    ) -> SourceStream[T]:
         arguments.connector("source", source, Source, "; subclass streamflow.receivers.Source")
         return self._source(SourceStream, "sourceStream", source, maxRate)

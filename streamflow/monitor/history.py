@@ -28,7 +28,7 @@ class History:
     def parts(self) -> dict[str, list[Entry]]:
         try:
             return parts_by_run(self.folder)
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             raise StreamingError(
                 f"there is no directory {self.folder.name}; give a job's eventLog"
             ) from None

@@ -4,7 +4,7 @@ import linecache
 import sys
 import traceback
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from streamflow.core.failures import describe
 from streamflow.core.secrets import hidden
@@ -13,7 +13,7 @@ from streamflow.engine.reports import BatchReport, Gauges, Node, Outline
 
 FORMAT = 1
 
-Record: TypeAlias = dict[str, Any]
+type Record = dict[str, Any]
 
 _LONGEST_TEXT = 2000
 _LONGEST_TRACEBACK = 20_000

@@ -25,11 +25,11 @@ class Point:
     delay: float | None
 
     @classmethod
-    def of(cls, batch: Record, span: float) -> "Point":
+    def of(cls, batch: Record, span: float) -> Point:
         records = records_taken(batch)
         return cls(batch["at"], batch["id"], 1, records, span, batch["seconds"], batch["delay"])
 
-    def __add__(self, later: "Point") -> "Point":
+    def __add__(self, later: Point) -> Point:
         slowest = max(self, later, key=lambda point: point.seconds)
         delays = [delay for delay in (self.delay, later.delay) if delay is not None]
         return Point(
@@ -62,6 +62,6 @@ class Series:
             points[-1] += point
             return
         if len(points) == POINTS:
-            points[:] = map(Point.__add__, points[::2], points[1::2])
+            points[:] = map(Point.__add__, points[::2], points[1::2], strict=True)
             self._batches *= 2
         points.append(point)

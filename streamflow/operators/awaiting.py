@@ -7,7 +7,7 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontext
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
-from typing import Any, TypeAlias
+from typing import Any
 
 from streamflow.compute.streams import Answerer
 from streamflow.core.arguments import is_async
@@ -20,9 +20,9 @@ from streamflow.core.failures import describe
 from streamflow.core.values import copy_value, copy_values
 from streamflow.operators.trying import Failed
 
-Call: TypeAlias = Callable[[Any], Awaitable[Any]]
-Resource: TypeAlias = Callable[[], Any] | AbstractAsyncContextManager[Any]
-Opener: TypeAlias = Callable[["Calls"], AbstractAsyncContextManager[Answerer]]
+type Call = Callable[[Any], Awaitable[Any]]
+type Resource = Callable[[], Any] | AbstractAsyncContextManager[Any]
+type Opener = Callable[["Calls"], AbstractAsyncContextManager[Answerer]]
 
 
 class _WrongKindOfFunction(BaseException):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
-from typing import Any, TypeAlias
+from typing import Any
 
 from streamflow.compute.partitioners import Partitioner, Partitioning
 from streamflow.compute.plan import Plan, Stages, Transformation, chained
@@ -17,7 +17,7 @@ from streamflow.core.lanes import current_lane, paced, slices
 from streamflow.core.values import ResultIterable, are_immutable, copy_value
 from streamflow.operators import keyed, records
 
-_Pairs: TypeAlias = Iterator[tuple[Any, Any]]
+type _Pairs = Iterator[tuple[Any, Any]]
 
 # Whether the left and the right side keep their records that have no match.
 _OUTER = {

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable
 from functools import partial
 from operator import methodcaller
-from typing import Any, TypeAlias
+from typing import Any
 
 from streamflow.compute.deltas import Table
 from streamflow.compute.executor import Executor
@@ -21,7 +21,7 @@ from streamflow.core.lanes import paced
 from streamflow.operators.aspects import keyed_plan
 from streamflow.operators.keyed import first_by_key
 
-NewPartition: TypeAlias = Callable[[Table], Any]
+type NewPartition = Callable[[Table], Any]
 
 
 class KeyedState(Operator):

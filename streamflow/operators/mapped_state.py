@@ -3,7 +3,7 @@
 from collections.abc import Set
 from functools import partial
 from itertools import repeat
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from streamflow.compute.deltas import Delta, Table
 from streamflow.compute.partitioners import Partitioning
@@ -21,10 +21,8 @@ from streamflow.operators.changes import ABSENT, changes
 from streamflow.operators.idleness import LastSeen
 from streamflow.operators.keyed_state import KeyedState, NewPartition
 
-S = TypeVar("S")
 
-
-class State(Generic[S]):
+class State[S]:
     """One key's state. It is valid only during the call that it was passed to."""
 
     __slots__ = ("_removed", "_timing_out", "_value")

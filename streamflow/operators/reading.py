@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import IO, Any, TypeAlias
+from typing import IO, Any
 
 from streamflow.compute.plan import Plan, data
 from streamflow.core.blame import Site
@@ -21,7 +21,7 @@ from streamflow.core.lanes import paced
 from streamflow.core.places import is_url
 from streamflow.operators import records
 
-PathName: TypeAlias = str | os.PathLike[str]
+type PathName = str | os.PathLike[str]
 
 HIDDEN_PREFIXES = (".", "_")
 OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open}

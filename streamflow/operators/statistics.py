@@ -28,7 +28,7 @@ class StatCounter:
         self._min, self._max = min(self._min, value), max(self._max, value)
         return self
 
-    def mergeStats(self, other: "StatCounter") -> Self:
+    def mergeStats(self, other: StatCounter) -> Self:
         if other._count:
             count, distance = self._count + other._count, other._mean - self._mean
             share = other._count / count

@@ -2,13 +2,13 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 from streamflow.core.blame import UserFunction
 from streamflow.core.lanes import paced
 from streamflow.core.values import ATOMS, ResultIterable, copy_value
 
-Pane: TypeAlias = Iterable[tuple[Any, Any]]  # at most one value for each key
+type Pane = Iterable[tuple[Any, Any]]  # at most one value for each key
 
 
 class Inexact(Exception):

@@ -60,7 +60,7 @@ class _Visit(NamedTuple):
 
     def changed(self, differ: Callable[[Any, Any], object]) -> list[int]:
         olds = chain(self.before, repeat(None))
-        return Column(compress(self.rows, map(differ, olds, paced(self.after))))
+        return Column(compress(self.rows, map(differ, olds, paced(self.after), strict=False)))
 
 
 class _StatePartition:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from functools import partial
 from itertools import groupby
 from operator import itemgetter
-from typing import Any, TypeAlias
+from typing import Any
 
 from streamflow.compute.deltas import Delta, Table
 from streamflow.compute.partitioners import Partitioning
@@ -24,7 +24,7 @@ from streamflow.core.storage import Storage, StorageLevel
 from streamflow.operators.aspects import plans_of
 from streamflow.operators.sliding import SlidingWindow
 
-_Key: TypeAlias = tuple[int, int] | str  # of what is saved: a pane's tick and partition, or this:
+type _Key = tuple[int, int] | str  # of what is saved: a pane's tick and partition, or this:
 _SHOWN = "shown"  # the tick of the last window
 
 

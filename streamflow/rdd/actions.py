@@ -27,8 +27,6 @@ if TYPE_CHECKING:
     import polars as pl
 
 T_co = TypeVar("T_co", covariant=True)
-K = TypeVar("K", bound=Hashable)
-V = TypeVar("V")
 
 
 class Actions(Base[T_co]):
@@ -39,7 +37,7 @@ class Actions(Base[T_co]):
                 collected += block
         return collected
 
-    def collectAsMap(self: Actions[tuple[K, V]]) -> dict[K, V]:
+    def collectAsMap[K: Hashable, V](self: Actions[tuple[K, V]]) -> dict[K, V]:
         return dict(paced(self.collect()))
 
     def toFrame(self, schema: Mapping[str, Any] | None = None) -> pl.DataFrame:
@@ -97,7 +95,7 @@ class Actions(Base[T_co]):
             return [copy_value(record) for record in dice.choices(every, k=num)]
         return dice.sample(every, min(num, len(every)))
 
-    def lookup(self: Actions[tuple[K, V]], key: K) -> list[V]:
+    def lookup[K: Hashable, V](self: Actions[tuple[K, V]], key: K) -> list[V]:
         def values(pairs: Iterator[tuple[K, V]]) -> list[V]:
             return [pair[1] for pair in pairs if pair[0] == key]
 

@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from streamflow.rdd.classes import RDD
 
 T_co = TypeVar("T_co", covariant=True)
-R = TypeVar("R")
 
 _ids = count()
 _made: ContextVar[WeakSet[Base[Any]] | None] = ContextVar("RDDs made", default=None)
@@ -117,7 +116,7 @@ class Base(Generic[T_co]):
     def _pipes(self) -> list[Pipe]:
         return self.context._scheduler.pipes(self._plan)
 
-    def _act(self, action: Callable[[list[Pipe]], R]) -> R:
+    def _act[R](self, action: Callable[[list[Pipe]], R]) -> R:
         return self.context._scheduler.persevere(lambda: action(self._pipes()))
 
     def _partitioner(

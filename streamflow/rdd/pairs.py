@@ -19,9 +19,6 @@ if TYPE_CHECKING:
     from streamflow.rdd.classes import RDD
 
 T_co = TypeVar("T_co", covariant=True)
-U = TypeVar("U")
-K = TypeVar("K", bound=Hashable)
-V = TypeVar("V")
 
 
 def _itself(key: Any) -> Any:
@@ -31,19 +28,23 @@ def _itself(key: Any) -> Any:
 class Pairs(Transformations[T_co]):
     # Record by record
 
-    def keys(self: Pairs[tuple[K, V]]) -> RDD[K]:
+    def keys[K: Hashable, V](self: Pairs[tuple[K, V]]) -> RDD[K]:
         return self._apply(records.keys(Site.of_caller("keys")))
 
-    def values(self: Pairs[tuple[K, V]]) -> RDD[V]:
+    def values[K: Hashable, V](self: Pairs[tuple[K, V]]) -> RDD[V]:
         return self._apply(records.values(Site.of_caller("values")))
 
-    def mapValues(self: Pairs[tuple[K, V]], f: Callable[[V], U]) -> RDD[tuple[K, U]]:
+    def mapValues[K: Hashable, V, U](
+        self: Pairs[tuple[K, V]], f: Callable[[V], U]
+    ) -> RDD[tuple[K, U]]:
         return self._apply(records.each("mapValues", f))
 
-    def flatMapValues(self: Pairs[tuple[K, V]], f: Callable[[V], Iterable[U]]) -> RDD[tuple[K, U]]:
+    def flatMapValues[K: Hashable, V, U](
+        self: Pairs[tuple[K, V]], f: Callable[[V], Iterable[U]]
+    ) -> RDD[tuple[K, U]]:
         return self._apply(records.each("flatMapValues", f))
 
-    def sampleByKey(
+    def sampleByKey[K: Hashable, V](
         self: Pairs[tuple[K, V]],
         withReplacement: bool,
         fractions: Mapping[K, float],
@@ -56,7 +57,7 @@ class Pairs(Transformations[T_co]):
 
     # One record for each key
 
-    def reduceByKey(
+    def reduceByKey[K: Hashable, V](
         self: Pairs[tuple[K, V]],
         func: Callable[[V, V], V],
         numPartitions: int | None = None,
@@ -66,7 +67,7 @@ class Pairs(Transformations[T_co]):
         reduce = user_function("reduceByKey", func, "a", "b")
         return self._apply(keyed.reduce_by_key(reduce, partitioner))
 
-    def combineByKey(
+    def combineByKey[K: Hashable, V, U](
         self: Pairs[tuple[K, V]],
         createCombiner: Callable[[V], U],
         mergeValue: Callable[[U, V], U],
@@ -78,7 +79,7 @@ class Pairs(Transformations[T_co]):
         combine = keyed.combine_by_key(createCombiner, mergeValue, mergeCombiners, partitioner)
         return self._apply(combine)
 
-    def aggregateByKey(
+    def aggregateByKey[K: Hashable, V, U](
         self: Pairs[tuple[K, V]],
         zeroValue: U,
         seqFunc: Callable[[U, V], U],
@@ -92,7 +93,7 @@ class Pairs(Transformations[T_co]):
             keyed.aggregate_by_key(zeroValue, seqFunc, combFunc, to, "aggregateByKey")
         )
 
-    def foldByKey(
+    def foldByKey[K: Hashable, V](
         self: Pairs[tuple[K, V]],
         zeroValue: V,
         func: Callable[[V, V], V],
@@ -102,7 +103,7 @@ class Pairs(Transformations[T_co]):
         to = self._partitioner(numPartitions, partitionFunc)
         return self._apply(keyed.aggregate_by_key(zeroValue, func, func, to, "foldByKey"))
 
-    def groupByKey(
+    def groupByKey[K: Hashable, V](
         self: Pairs[tuple[K, V]],
         numPartitions: int | None = None,
         partitionFunc: Callable[[K], int] = portable_hash,
@@ -112,7 +113,7 @@ class Pairs(Transformations[T_co]):
 
     # Placing and sorting
 
-    def partitionBy(
+    def partitionBy[K: Hashable, V](
         self: Pairs[tuple[K, V]],
         numPartitions: int | None,
         partitionFunc: Callable[[K], int] = portable_hash,
@@ -121,7 +122,7 @@ class Pairs(Transformations[T_co]):
         partitioner = self._partitioner(numPartitions, partitionFunc)
         return self._apply(shuffle(Site.of_caller("partitionBy"), partitioner))
 
-    def sortByKey(
+    def sortByKey[K: Hashable, V](
         self: Pairs[tuple[K, V]],
         ascending: bool = True,
         numPartitions: int | None = None,
@@ -130,7 +131,7 @@ class Pairs(Transformations[T_co]):
         user_function("sortByKey", keyfunc, "key")
         return self._sorted("sortByKey", sorting.by_key(keyfunc), ascending, numPartitions)
 
-    def repartitionAndSortWithinPartitions(
+    def repartitionAndSortWithinPartitions[K: Hashable, V](
         self: Pairs[tuple[K, V]],
         numPartitions: int | None = None,
         partitionFunc: Callable[[K], int] = portable_hash,
@@ -148,40 +149,40 @@ class Pairs(Transformations[T_co]):
 
     # With another RDD
 
-    def join(
+    def join[K: Hashable, V, U](
         self: Pairs[tuple[K, V]], other: RDD[tuple[K, U]], numPartitions: int | None = None
     ) -> RDD[tuple[K, tuple[V, U]]]:
         return self._join("join", other, numPartitions)
 
-    def leftOuterJoin(
+    def leftOuterJoin[K: Hashable, V, U](
         self: Pairs[tuple[K, V]], other: RDD[tuple[K, U]], numPartitions: int | None = None
     ) -> RDD[tuple[K, tuple[V, U | None]]]:
         return self._join("leftOuterJoin", other, numPartitions)
 
-    def rightOuterJoin(
+    def rightOuterJoin[K: Hashable, V, U](
         self: Pairs[tuple[K, V]], other: RDD[tuple[K, U]], numPartitions: int | None = None
     ) -> RDD[tuple[K, tuple[V | None, U]]]:
         return self._join("rightOuterJoin", other, numPartitions)
 
-    def fullOuterJoin(
+    def fullOuterJoin[K: Hashable, V, U](
         self: Pairs[tuple[K, V]], other: RDD[tuple[K, U]], numPartitions: int | None = None
     ) -> RDD[tuple[K, tuple[V | None, U | None]]]:
         return self._join("fullOuterJoin", other, numPartitions)
 
-    def cogroup(
+    def cogroup[K: Hashable, V, U](
         self: Pairs[tuple[K, V]], other: RDD[tuple[K, U]], numPartitions: int | None = None
     ) -> RDD[tuple[K, tuple[ResultIterable[V], ResultIterable[U]]]]:
         partitioner = self._partitioner(numPartitions, portable_hash, other)
         return self._apply(joins.cogroup(Site.of_caller("cogroup"), partitioner), other)
 
-    def groupWith(
+    def groupWith[K: Hashable](
         self: Pairs[tuple[K, Any]], other: RDD[tuple[K, Any]], *others: RDD[tuple[K, Any]]
     ) -> RDD[tuple[K, tuple[ResultIterable[Any], ...]]]:
         """`cogroup`, for any number of RDDs."""
         partitioner = self._partitioner(None, portable_hash, other, *others)
         return self._apply(joins.cogroup(Site.of_caller("groupWith"), partitioner), other, *others)
 
-    def subtractByKey(
+    def subtractByKey[K: Hashable, V](
         self: Pairs[tuple[K, V]], other: RDD[tuple[K, Any]], numPartitions: int | None = None
     ) -> RDD[tuple[K, V]]:
         partitioner = self._partitioner(numPartitions, portable_hash, other)

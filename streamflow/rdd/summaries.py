@@ -1,7 +1,5 @@
 """The actions that reduce an RDD to a summary. Each works a partition at a time, and merges."""
 
-from __future__ import annotations
-
 import builtins
 import heapq
 from collections import defaultdict
@@ -20,34 +18,30 @@ from streamflow.operators.statistics import BoundedFloat, StatCounter
 from streamflow.rdd.base import Base
 
 T_co = TypeVar("T_co", covariant=True)
-T = TypeVar("T")
-U = TypeVar("U")
-K = TypeVar("K", bound=Hashable)
-V = TypeVar("V")
 
 _ONE_PARTITION = Partitioner(1)
 
 
 class Summaries(Base[T_co]):
-    def reduce(self: Summaries[T], f: Callable[[T, T], T]) -> T:
+    def reduce[T](self: Summaries[T], f: Callable[[T, T], T]) -> T:
         """`f` sees the records in order, so it need only be associative."""
         function = user_function("reduce", f, "a", "b")
         return self._reduced("reduce", partial(_reduce, function))  # type: ignore[no-any-return]
 
-    def fold(self: Summaries[T], zeroValue: T, op: Callable[[T, T], T]) -> T:
+    def fold[T](self: Summaries[T], zeroValue: T, op: Callable[[T, T], T]) -> T:
         return self._aggregate("fold", zeroValue, op, op, [zeroValue])
 
-    def aggregate(
+    def aggregate[U](
         self, zeroValue: U, seqOp: Callable[[U, T_co], U], combOp: Callable[[U, U], U]
     ) -> U:
         """Each partition begins with a copy of `zeroValue`, and so does the merging of them."""
         return self._aggregate("aggregate", zeroValue, seqOp, combOp, [zeroValue])
 
-    def treeReduce(self: Summaries[T], f: Callable[[T, T], T], depth: int = 2) -> T:
+    def treeReduce[T](self: Summaries[T], f: Callable[[T, T], T], depth: int = 2) -> T:
         arguments.integer("depth", depth)
         return self.reduce(f)
 
-    def treeAggregate(
+    def treeAggregate[U](
         self,
         zeroValue: U,
         seqOp: Callable[[U, T_co], U],
@@ -77,22 +71,24 @@ class Summaries(Base[T_co]):
 
     # By key
 
-    def countByValue(self: Summaries[K]) -> defaultdict[K, int]:
+    def countByValue[K: Hashable](self: Summaries[K]) -> defaultdict[K, int]:
         count = keyed.count_by_value(Site.of_caller("countByValue"), _ONE_PARTITION)
         return defaultdict(int, self._apply(count).toLocalIterator())
 
-    def countByKey(self: Summaries[tuple[K, Any]]) -> defaultdict[K, int]:
+    def countByKey[K: Hashable](self: Summaries[tuple[K, Any]]) -> defaultdict[K, int]:
         site = Site.of_caller("countByKey")
         count = chained(records.keys(site), keyed.count_by_value(site, _ONE_PARTITION))
         return defaultdict(int, self._apply(count).toLocalIterator())
 
-    def reduceByKeyLocally(self: Summaries[tuple[K, V]], func: Callable[[V, V], V]) -> dict[K, V]:
+    def reduceByKeyLocally[K: Hashable, V](
+        self: Summaries[tuple[K, V]], func: Callable[[V, V], V]
+    ) -> dict[K, V]:
         function = user_function("reduceByKeyLocally", func, "a", "b")
         return self._apply(keyed.reduce_by_key(function, _ONE_PARTITION)).collectAsMap()
 
     # Of numbers
 
-    def sum(self: Summaries[T]) -> T:
+    def sum[T](self: Summaries[T]) -> T:
         return self._reduced("sum", lambda part: [sum(part)])  # type: ignore[no-any-return]
 
     def stats(self: Summaries[float]) -> StatCounter:
@@ -136,7 +132,7 @@ class Summaries(Base[T_co]):
     def countApprox(self, timeout: int, confidence: float = 0.95) -> int:
         return self._apply(records.count).first()  # type: ignore[no-any-return]
 
-    def countApproxDistinct(self: Summaries[K], relativeSD: float = 0.05) -> int:
+    def countApproxDistinct[K: Hashable](self: Summaries[K], relativeSD: float = 0.05) -> int:
         return len(self.countByValue())
 
     def sumApprox(self: Summaries[float], timeout: int, confidence: float = 0.95) -> BoundedFloat:
@@ -159,7 +155,7 @@ class Summaries(Base[T_co]):
             raise ValueError(f"{name}() needs a record, but the RDD is empty")
         return left[0]
 
-    def _aggregate(
+    def _aggregate[U](
         self, name: str, zero: U, add: Callable[..., U], merge: Callable[[U, U], U], first: list[U]
     ) -> U:
         adding = user_function(name, add, "total", "record")

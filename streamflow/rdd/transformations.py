@@ -18,17 +18,15 @@ if TYPE_CHECKING:
     from streamflow.rdd.classes import RDD
 
 T_co = TypeVar("T_co", covariant=True)
-U = TypeVar("U")
-K = TypeVar("K", bound=Hashable)
 
 
 class Transformations(Base[T_co]):
     # Record by record
 
-    def map(self, f: Callable[[T_co], U], preservesPartitioning: bool = False) -> RDD[U]:
+    def map[U](self, f: Callable[[T_co], U], preservesPartitioning: bool = False) -> RDD[U]:
         return self._apply(records.each("map", f, preservesPartitioning))
 
-    def flatMap(
+    def flatMap[U](
         self, f: Callable[[T_co], Iterable[U]], preservesPartitioning: bool = False
     ) -> RDD[U]:
         return self._apply(records.each("flatMap", f, preservesPartitioning))
@@ -36,7 +34,7 @@ class Transformations(Base[T_co]):
     def filter(self, f: Callable[[T_co], object]) -> RDD[T_co]:
         return self._apply(records.each("filter", f))
 
-    def keyBy(self, f: Callable[[T_co], K]) -> RDD[tuple[K, T_co]]:
+    def keyBy[K: Hashable](self, f: Callable[[T_co], K]) -> RDD[tuple[K, T_co]]:
         return self._apply(records.each("keyBy", f))
 
     def sample(self, withReplacement: bool, fraction: float, seed: int | None = None) -> RDD[T_co]:
@@ -51,12 +49,12 @@ class Transformations(Base[T_co]):
 
     # Partition by partition
 
-    def mapPartitions(
+    def mapPartitions[U](
         self, f: Callable[[Iterator[T_co]], Iterable[U]], preservesPartitioning: bool = False
     ) -> RDD[U]:
         return self._apply(records.each("partition", f, preservesPartitioning, "mapPartitions"))
 
-    def mapPartitionsWithIndex(
+    def mapPartitionsWithIndex[U](
         self, f: Callable[[int, Iterator[T_co]], Iterable[U]], preservesPartitioning: bool = False
     ) -> RDD[U]:
         function = user_function("mapPartitionsWithIndex", f, "index", "iterator")
@@ -97,7 +95,7 @@ class Transformations(Base[T_co]):
         site = Site.of_caller("distinct")
         return self._apply(keyed.distinct(site, self._partitioner(numPartitions)))
 
-    def groupBy(
+    def groupBy[K: Hashable](
         self,
         f: Callable[[T_co], K],
         numPartitions: int | None = None,
@@ -117,7 +115,7 @@ class Transformations(Base[T_co]):
 
     # With another RDD
 
-    def union(self, other: RDD[U]) -> RDD[T_co | U]:
+    def union[U](self, other: RDD[U]) -> RDD[T_co | U]:
         return self._apply(partitions.union(Site.of_caller("union")), other)
 
     __add__ = union
@@ -132,10 +130,10 @@ class Transformations(Base[T_co]):
         partitioner = self._partitioner(numPartitions, portable_hash, other)
         return self._apply(partial(joins.subtract, Site.of_caller("subtract"), partitioner), other)
 
-    def cartesian(self, other: RDD[U]) -> RDD[tuple[T_co, U]]:
+    def cartesian[U](self, other: RDD[U]) -> RDD[tuple[T_co, U]]:
         return self._apply(partial(partitions.cartesian, Site.of_caller("cartesian")), other)
 
-    def zip(self, other: RDD[U]) -> RDD[tuple[T_co, U]]:
+    def zip[U](self, other: RDD[U]) -> RDD[tuple[T_co, U]]:
         """Both must have as many partitions, and as many records in each."""
         return self._apply(partial(partitions.zip_records, Site.of_caller("zip")), other)
 

@@ -6,7 +6,7 @@ import sys
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import IO, NamedTuple, TypeAlias, TypeVar
+from typing import IO, NamedTuple
 
 from streamflow.core import places
 from streamflow.core.blocks import Block, from_partition
@@ -17,10 +17,8 @@ from streamflow.engine.contracts import NO_LIMIT, Limit, Source, Span
 from streamflow.operators.reading import HIDDEN_PREFIXES
 from streamflow.receivers.readers import FilePosition, Reader, is_packed
 
-T = TypeVar("T")
-
 # From whether to pass on bad input or to raise, and an open file.
-NewReader: TypeAlias = Callable[[bool, IO[bytes], Entry, Lane], Reader]
+type NewReader = Callable[[bool, IO[bytes], Entry, Lane], Reader]
 
 _TEMPORARY_SUFFIXES = (".tmp", ".part", ".crdownload", "~", "._COPYING_")
 _LISTINGS = 8  # at most, at one tick
@@ -41,7 +39,7 @@ class Reading:
     needs_whole_files: bool = False
 
 
-class FileSource(Source[T]):
+class FileSource[T](Source[T]):
     """A partition is named after the file that began it, and follows that when it is renamed."""
 
     takes_partitions_in_order = True
@@ -225,7 +223,7 @@ class FileSource(Source[T]):
         return file.path
 
 
-class DirectorySource(FileSource[T]):
+class DirectorySource[T](FileSource[T]):
     def __init__(
         self, directory: str | Remote, pattern: str, reading: Reading, most_files: int | None
     ) -> None:

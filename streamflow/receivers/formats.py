@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import orjson
 
@@ -49,7 +49,7 @@ class Parser(ABC):
 
 
 # From a file's name, a parser's state or `None`, and whether to pass on bad input or to raise.
-NewParser: TypeAlias = Callable[[str, Any, bool], Parser]
+type NewParser = Callable[[str, Any, bool], Parser]
 
 
 class FixedRecords(Parser):

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, MutableMapping
 from dataclasses import dataclass
 from email.message import Message
-from typing import Any, TypeAlias
+from typing import Any
 from urllib.parse import parse_qs
 
 import orjson
@@ -16,9 +16,9 @@ from streamflow.core.lines import json_loader
 from streamflow.receivers.queues import PushReceiver
 from streamflow.receivers.sockets import listen
 
-Event: TypeAlias = MutableMapping[str, Any]
-Receive: TypeAlias = Callable[[], Awaitable[Event]]
-Send: TypeAlias = Callable[[Event], Awaitable[None]]
+type Event = MutableMapping[str, Any]
+type Receive = Callable[[], Awaitable[Event]]
+type Send = Callable[[Event], Awaitable[None]]
 
 _BODY_SECONDS = 60
 _BODIES_AT_ONCE = 8  # of the largest size

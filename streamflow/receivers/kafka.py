@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from confluent_kafka import KafkaException
 
@@ -20,8 +20,6 @@ from streamflow.core.offsets import KafkaRecord, OffsetRange
 from streamflow.engine.contracts import NO_LIMIT, Limit, Source, Span
 from streamflow.receivers.kafka_fetcher import FIXED, Fetched, Fetcher, Order, OutOfRange, at_offset
 from streamflow.receivers.kafka_topics import Topics
-
-T = TypeVar("T")
 
 log = logging.getLogger("streamflow")
 
@@ -98,7 +96,7 @@ class KafkaSource(Source[KafkaRecord]):
     async def read_again(self, spans: Mapping[str, Span]) -> list[Block]:
         return await self._call(self._read_again, {name: end for name, (_, end) in spans.items()})
 
-    async def _call(self, function: Callable[..., T], *args: Any) -> T:
+    async def _call[T](self, function: Callable[..., T], *args: Any) -> T:
         try:
             return await self._lane.run(function, *args)
         except KafkaException as error:

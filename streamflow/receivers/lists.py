@@ -4,7 +4,7 @@ import re
 import reprlib
 import zlib
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from streamflow.compute.plan import Plan
 from streamflow.compute.task import Pipe
@@ -13,8 +13,6 @@ from streamflow.core.errors import CheckpointError
 from streamflow.core.lanes import Lane
 from streamflow.engine.contracts import Limit, Source
 from streamflow.rdd import RDD
-
-T = TypeVar("T")
 
 Position = tuple[int, int]  # how many batches have been read, and a checksum of those
 
@@ -26,7 +24,7 @@ _outline.maxstring = _outline.maxother = 200
 _outline.maxlevel, _outline.maxdict = 3, 16
 
 
-class ListSource(Source[T]):
+class ListSource[T](Source[T]):
     """One RDD for each batch, and then `default` for ever, if there is one.
 
     A checkpoint has only its place in the list, so the list must still begin with what was read.
@@ -88,7 +86,7 @@ def _as_block(pipe: Pipe) -> Block:
     return RecordBlock(list(pipe))
 
 
-def _checksums(rdds: list[RDD[T]]) -> list[int]:
+def _checksums[T](rdds: list[RDD[T]]) -> list[int]:
     """Whatever the order within a batch, since that of a set differs from run to run."""
     checksums = [0]
     for rdd in rdds:

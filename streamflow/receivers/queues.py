@@ -2,18 +2,12 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterable, Callable
-from typing import TypeVar
 
 from streamflow.engine.contracts import Receiver
 from streamflow.engine.intake import Intake
 
-T = TypeVar("T")
 
-# What `Queue.get` raises after `Queue.shutdown`, from Python 3.13 on.
-_SHUT_DOWN = getattr(asyncio, "QueueShutDown", ())
-
-
-class PushReceiver(Receiver[T]):
+class PushReceiver[T](Receiver[T]):
     """Its senders use the intake themselves."""
 
     async def receive(self, intake: Intake[T]) -> None:
@@ -22,7 +16,7 @@ class PushReceiver(Receiver[T]):
     async def receive_available(self, intake: Intake[T]) -> None: ...
 
 
-class QueueReceiver(Receiver[T]):
+class QueueReceiver[T](Receiver[T]):
     restarts_on = ()
 
     def __init__(self, queue: asyncio.Queue[T]) -> None:
@@ -38,7 +32,7 @@ class QueueReceiver(Receiver[T]):
                 record = await self._queue.get()
                 self._unfinished += 1
                 await intake.push(record)
-        except _SHUT_DOWN:
+        except asyncio.QueueShutDown:
             return
 
     async def receive_available(self, intake: Intake[T]) -> None:
@@ -56,7 +50,7 @@ class QueueReceiver(Receiver[T]):
             self._queue.task_done()
 
 
-class IterableReceiver(Receiver[T]):
+class IterableReceiver[T](Receiver[T]):
     def __init__(self, iterable: AsyncIterable[T] | Callable[[], AsyncIterable[T]]) -> None:
         self._iterable = iterable
         if isinstance(iterable, AsyncIterable):  # it would have ended, or give its records again

@@ -197,7 +197,7 @@ class SocketServer(_SocketReceiver):
             await anyio.wait_readable(self._listener)
             try:
                 accepted = self._listener.accept()
-            except (BlockingIOError, ConnectionAbortedError):
+            except BlockingIOError, ConnectionAbortedError:
                 continue
             except OSError as error:  # such as too many open files
                 intake.report(error)

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
 
@@ -18,7 +18,7 @@ from streamflow.operators.saving import to_json
 from streamflow.rdd import Batch
 from streamflow.sinks.gathering import blocks_of
 
-_Message: TypeAlias = tuple[bytes | None, bytes | None, list[Any] | None]
+type _Message = tuple[bytes | None, bytes | None, list[Any] | None]
 
 _DEFAULTS = {
     "partitioner": "murmur2_random",  # so a key goes where Java's clients put it

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from streamflow.compute.graph import can_join
 from streamflow.compute.streams import Stream
@@ -13,15 +13,13 @@ from streamflow.engine.program import Program
 from streamflow.rdd import Batch
 from streamflow.sinks.gathering import copy_bytes
 
-T = TypeVar("T")
-
 
 class _Edition(NamedTuple):
     number: int  # batch ids will not do: a stream may have no batch at most of them
     batch: Batch[Any]
 
 
-class Live(Sink[T]):
+class Live[T](Sink[T]):
     """The newest batch of a stream, for any number of readers. The job waits for none of them."""
 
     def __init__(self, program: Program) -> None:
@@ -56,12 +54,12 @@ class Live(Sink[T]):
         self._newest = _Edition(self._count, self._staged)
 
 
-class _LiveLoop(Generic[T]):
+class _LiveLoop[T]:
     def __init__(self, live: Live[T]) -> None:
         self._live = live
         self._seen = 0
 
-    def __aiter__(self) -> "_LiveLoop[T]":
+    def __aiter__(self) -> _LiveLoop[T]:
         return self
 
     async def __anext__(self) -> Batch[T]:

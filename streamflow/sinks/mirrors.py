@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from itertools import chain, islice
 from operator import methodcaller
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from streamflow.core.blocks import Partition, count_records
 from streamflow.core.lanes import paced, run_in_thread, slices
@@ -20,16 +20,13 @@ from streamflow.operators.changes import ABSENT
 from streamflow.rdd import Batch
 from streamflow.sinks.gathering import blocks_of
 
-T = TypeVar("T")
-S = TypeVar("S")
-
 LIGHT_BYTES = 128 * 1024  # are quicker to copy on the loop than to hand to a thread
 
 _SHARD = 4096  # keys
 _MOST_LAYERS = 64
 
 
-class Mirror(Sink[Any], Generic[S]):
+class Mirror[S](Sink[Any]):
     """A commit replaces what it shows, in one step."""
 
     _shown: S
@@ -63,7 +60,7 @@ class Mirror(Sink[Any], Generic[S]):
         self._shown, self.is_loaded = self._staged, True
         self.batch_id, self.time = (batch_id, self._time) if batch_id >= 0 else (None, None)
 
-    async def off_loop(self, read: Callable[[], T]) -> T:
+    async def off_loop[T](self, read: Callable[[], T]) -> T:
         """One at a time, however many readers there are."""
         await self._thread_ended.until(lambda: not self._has_thread)
         self._has_thread = True

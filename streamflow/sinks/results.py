@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import anyio
 
@@ -19,14 +19,12 @@ from streamflow.engine.program import Program
 from streamflow.rdd import Batch
 from streamflow.sinks.gathering import Forecast
 
-T = TypeVar("T")
-
 log = logging.getLogger("streamflow")
 
 PATIENCE_SECONDS = 10.0
 
 
-class Results(Sink[T]):
+class Results[T](Sink[T]):
     """Every batch of a stream, for one consumer at a time. The job waits for that consumer.
 
     Asking for a batch acknowledges the one before. Cancelling the wait for a batch loses nothing.
@@ -154,7 +152,7 @@ class Results(Sink[T]):
                 consumer.get_loop().call_soon_threadsafe(consumer.remove_done_callback, notify)
 
 
-class _Loop(Generic[T]):
+class _Loop[T]:
     """One `async for`. Python drops it when the loop ends, which is how the job learns of that."""
 
     def __init__(self, find: Callable[[], Awaitable[Results[T]]]) -> None:
@@ -167,7 +165,7 @@ class _Loop(Generic[T]):
         if self._results is not None:
             self._results.leave(self._token, loops.is_unwinding(self._code))
 
-    def __aiter__(self) -> "_Loop[T]":
+    def __aiter__(self) -> _Loop[T]:
         return self
 
     def __anext__(self) -> Coroutine[Any, Any, Batch[T]]:
@@ -208,5 +206,5 @@ def iterate(program: Program, stream: Stream) -> AsyncIterator[Batch[Any]]:
     return _Loop(find)
 
 
-async def _ready(results: Results[T]) -> Results[T]:
+async def _ready[T](results: Results[T]) -> Results[T]:
     return results

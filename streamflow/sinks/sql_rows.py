@@ -1,7 +1,7 @@
 """Records as rows of a table, in runs that one statement can write."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -11,7 +11,7 @@ from streamflow.core.rows import named_fields
 _ROWS_AT_ONCE = 500  # SQLAlchemy prepares them on the loop
 
 # It is given a record's number in the batch, the record, and what is wrong with it.
-Refuse: TypeAlias = Callable[[int, Any, Exception], None]
+type Refuse = Callable[[int, Any, Exception], None]
 
 
 class Run(NamedTuple):
@@ -20,7 +20,7 @@ class Run(NamedTuple):
     first: int  # its number in the batch
     rows: list[dict[str, Any]]
 
-    def halves(self) -> list["Run"]:
+    def halves(self) -> list[Run]:
         half = len(self.rows) // 2
         return [Run(self.first, self.rows[:half]), Run(self.first + half, self.rows[half:])]
 

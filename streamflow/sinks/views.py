@@ -1,7 +1,7 @@
 """`stream.view()`: an output that request handlers read whenever they like."""
 
 from datetime import datetime
-from typing import Any, Generic, TypeVar, overload
+from typing import Any, overload
 
 from streamflow.compute.streams import Stream
 from streamflow.core.errors import StreamingError
@@ -10,12 +10,8 @@ from streamflow.core.weights import weigh_record
 from streamflow.engine.program import Program
 from streamflow.sinks.mirrors import LIGHT_BYTES, Mirror
 
-K = TypeVar("K")
-V = TypeVar("V")
-T = TypeVar("T")
 
-
-class View(Generic[K, V]):
+class View[K, V]:
     """Reads give copies, never wait for the running batch, and go on after the job has ended."""
 
     def __init__(self, mirror: Mirror[Any], program: Program) -> None:
@@ -34,7 +30,7 @@ class View(Generic[K, V]):
     @overload
     async def get(self, key: K) -> V | None: ...
     @overload
-    async def get(self, key: K, default: T) -> V | T: ...
+    async def get[T](self, key: K, default: T) -> V | T: ...
     async def get(self, key: K, default: Any = None) -> Any:
         await self._loaded()
         value = await self._mirror.get(key)

@@ -54,7 +54,7 @@ class IntervalJoin(Logic):
         sighting.late = len(late)
         return Scan(by_partition(ids, values, to), [RecordBlock(late)], sighting)
 
-    def store(self, saved: Table) -> "_Waiting":
+    def store(self, saved: Table) -> _Waiting:
         return _Waiting(self, saved)
 
 

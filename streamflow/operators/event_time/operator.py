@@ -187,5 +187,5 @@ def _shown(time: int) -> str:
     seconds = time / 1_000_000
     try:
         return f"{seconds:.15g} ({datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M:%S} UTC)"
-    except (OverflowError, OSError, ValueError):
+    except OverflowError, OSError, ValueError:
         return f"{seconds:.15g} (no date; is it in milliseconds?)"

@@ -44,7 +44,7 @@ class PanedWindows(Windows, Paned):
         pieces = by_partition(listed(folded.parts), listed(folded.parts.values()), to)
         return Scan(pieces, [RecordBlock(folded.late)], folded.sighting)
 
-    def store(self, saved: Table) -> "_Panes":
+    def store(self, saved: Table) -> _Panes:
         return _Panes(self.shape, self.aggregator, saved)
 
 

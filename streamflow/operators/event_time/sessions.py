@@ -6,7 +6,7 @@ from collections.abc import Collection, Set
 from dataclasses import dataclass
 from itertools import count
 from operator import itemgetter
-from typing import Any, TypeAlias
+from typing import Any
 
 from streamflow.compute.deltas import Table
 from streamflow.compute.partitioners import Partitioner
@@ -21,8 +21,8 @@ from streamflow.operators.event_time.shapes import Session, Window, window_of
 from streamflow.operators.event_time.times import Gauge, Sighting
 from streamflow.operators.event_time.windows import Cutoffs, Folded, Slot, Windows
 
-_Open: TypeAlias = tuple[int, int, tuple[Id, ...]]  # its first and last time, and its entries
-_Name: TypeAlias = tuple[Any, Window]
+type _Open = tuple[int, int, tuple[Id, ...]]  # its first and last time, and its entries
+type _Name = tuple[Any, Window]
 
 _FIRST, _LAST = itemgetter(0), itemgetter(1)
 
@@ -53,7 +53,7 @@ class SessionWindows(Windows):
         pieces = by_partition(ids, listed(folded.parts.values()), to)
         return Scan(pieces, [RecordBlock(folded.late)], folded.sighting)
 
-    def store(self, saved: Table) -> "_Sessions":
+    def store(self, saved: Table) -> _Sessions:
         return _Sessions(self.shape._gap, self.aggregator, saved)
 
 

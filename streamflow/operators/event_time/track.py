@@ -19,7 +19,7 @@ class Track(NamedTuple):
 
     def after(
         self, sighting: Sighting, now: float, gauge: Gauge, is_live: bool
-    ) -> tuple["Track", int | None]:
+    ) -> tuple[Track, int | None]:
         """With the newest of these times alone; and one that is too far ahead, if any is."""
         recent, present = (*self.recent, *sighting.recent)[-RECENT:], gauge.present
         typical, waited = median_low(recent), microseconds(max(0, now - self.heard)) * is_live

@@ -36,7 +36,7 @@ class _Input(NamedTuple):
         return f"{self.partition} of {self.source}" if self.partition else self.source
 
     @property
-    def whole(self) -> "_Input":
+    def whole(self) -> _Input:
         return self._replace(partition=WHOLE)
 
 
