@@ -12,10 +12,11 @@ ENVIRONMENTS = {
     "polars": ["polars==2.2.0"],
     "bytewax": ["bytewax==0.21.1", "orjson"],
     "pathway": ["pathway==0.33.0", "opentelemetry-sdk<1.40"],
-    "quixstreams": ["quixstreams==3.28.1"],
-    "faust": ["faust-streaming==0.15.3", "aiokafka<0.13"],
+    "quixstreams": ["quixstreams==3.28.2"],
+    "faust": ["faust-streaming==0.15.6"],
     "spark": ["pyspark==4.3.0", "orjson"],
 }
+PYTHONS = {"bytewax": "python3.12"}  # the latest that it has a build for
 
 
 def bytewax_rates(*arguments):
@@ -32,7 +33,8 @@ def python_for(runner):
     python, installed, wanted = home / "bin" / "python", home / "installed", ENVIRONMENTS[runner]
     if not installed.exists() or installed.read_text().split() != wanted:
         print("installing", *wanted, file=sys.stderr)
-        subprocess.run([sys.executable, "-m", "venv", "--clear", home], check=True)
+        base = PYTHONS.get(runner, sys.executable)
+        subprocess.run([base, "-m", "venv", "--clear", home], check=True)
         subprocess.run([python, "-m", "pip", "install", "--quiet", *wanted], check=True)
         installed.write_text(" ".join(wanted))
     return python

@@ -123,6 +123,41 @@ def test_a_scripts_usual_habits_work_on_workers(tmp_path):
     assert finished(tmp_path, sys.executable, "app.py", "word") == (0, expected, "")
 
 
+ANNOTATED = """
+    import threading
+    from dataclasses import dataclass
+    from typing import TYPE_CHECKING, NamedTuple
+    from streamflow import Context
+
+    if TYPE_CHECKING:
+        from decimal import Decimal
+
+    stays_here = threading.Lock()
+
+    class Price(NamedTuple):
+        amount: Decimal
+
+    @dataclass
+    class Chain:
+        price: Price
+        rest: Chain | None = None
+
+        def last(self) -> Decimal:
+            return self.rest.last() if self.rest else self.price.amount
+
+    def chain(n: Decimal, *, step: Decimal = 1) -> Chain:
+        return Chain(Price(n), chain(n - step) if n > 7 else None)
+
+    with Context("local[2]") as sc:
+        print(sc.parallelize([9, 3]).map(chain).map(Chain.last).collect())
+"""
+
+
+def test_annotations_may_name_what_is_defined_later_or_never(tmp_path):
+    script(tmp_path, ANNOTATED)
+    assert finished(tmp_path, sys.executable, "app.py") == (0, ["[7, 3]"], "")
+
+
 SERVER = """
     import sys
     from streamflow import StreamingContext

@@ -26,6 +26,7 @@ async def fetch(word: str) -> bytes:
 async def main(ssc: StreamingContext, queue: asyncio.Queue[float]) -> None:
     words = ssc.socketTextStream("localhost", 9999).flatMap(str.split)
     assert_type(words, DStream[str])
+    anything: DStream[object] = words
     counts = words.map(lambda word: (word, 1)).reduceByKey(lambda a, b: a + b)
     assert_type(counts, DStream[tuple[str, int]])
     assert_type(words.window(3).countByValue(), DStream[tuple[str, int]])

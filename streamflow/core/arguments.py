@@ -3,6 +3,7 @@
 import codecs
 import inspect
 import math
+from annotationlib import Format
 from collections.abc import Callable
 from datetime import timedelta
 from types import FunctionType
@@ -78,13 +79,18 @@ def connector(name: str, value: object, contract: type, remedy: str) -> None:
             raise TypeError(f"{type(value).__name__}.{method} must be {kind}")
 
 
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    # Its annotations may name what is imported only for a type checker.
+    return inspect.signature(function, follow_wrapped=False, annotation_format=Format.FORWARDREF)
+
+
 def accepts(function: Callable[..., Any], count: int) -> bool:
     """Whether `function` takes `count` positional arguments, as far as it tells."""
     code = function.__code__ if type(function) is FunctionType else None
     if code and (code.co_argcount, code.co_kwonlyargcount) == (count, 0):
         return True  # quickly, because code in `transform` asks in every batch
     try:
-        signature = inspect.signature(function, follow_wrapped=False)
+        signature = signature_of(function)
     except ValueError:  # many built-ins have no signature
         return True
     try:

@@ -9,7 +9,7 @@ from itertools import chain, islice
 from types import FrameType
 from typing import Any, NoReturn
 
-from streamflow.core.arguments import accepts, is_async
+from streamflow.core.arguments import accepts, is_async, signature_of
 from streamflow.core.cargo import Cargo
 
 NEEDS_PAIRS = "; it needs (key, value) pairs"
@@ -151,7 +151,7 @@ def any_function(operator: str, function: Callable[..., Any], *parameters: str) 
     if not callable(function):
         raise TypeError(f"{shape}, not {_short.repr(function)}")
     if not accepts(function, len(parameters)):
-        raise TypeError(f"{shape}, but {_name(function)} takes {inspect.signature(function)}")
+        raise TypeError(f"{shape}, but {_name(function)} takes {signature_of(function)}")
     return UserFunction(function, Site.of_caller(operator))
 
 

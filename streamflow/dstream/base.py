@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 T_co = TypeVar("T_co", covariant=True)
 
 
-class Base(Generic[T_co]):
+class Base(Generic[T_co]):  # noqa: UP046 - inferred, its subclasses would not be covariant
     def __init__(self, ssc: StreamingContext, stream: Stream) -> None:
         self._ssc = ssc
         self._program = ssc._program

@@ -12,7 +12,7 @@ import cloudpickle
 
 from streamflow.core.blocks import PairBlock, RecordBlock, chunks
 from streamflow.core.lanes import give_way, paced
-from streamflow.executors.reducers import reduce_dispatcher, reducers
+from streamflow.executors.reducers import reduce_dispatcher, reducers, with_annotations_as_text
 from streamflow.executors.surroundings import Surroundings
 
 type Token = Hashable  # names what a worker keeps: a block, cargo or a class
@@ -71,7 +71,10 @@ class Dumper(cloudpickle.Pickler):  # type: ignore[misc]
             return NotImplemented
         if kind is FunctionType and (reduced := reduce_dispatcher(obj)) is not NotImplemented:
             return reduced
-        return super().reducer_override(obj)
+        try:
+            return super().reducer_override(obj)
+        except NameError:
+            return super().reducer_override(with_annotations_as_text(obj))
 
 
 def _is_ours(definition: Any) -> bool:

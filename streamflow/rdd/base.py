@@ -27,7 +27,7 @@ _ids = count()
 _made: ContextVar[WeakSet[Base[Any]] | None] = ContextVar("RDDs made", default=None)
 
 
-class Base(Generic[T_co]):
+class Base(Generic[T_co]):  # noqa: UP046 - inferred, its subclasses would not be covariant
     def __init__(self, context: Context, plan: Plan) -> None:
         self.context = context
         self._plan = plan

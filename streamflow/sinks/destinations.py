@@ -35,7 +35,7 @@ class Destination(ABC):
     def name(self, middle: object) -> str:
         return f"{self.stem}{middle}{self.suffix}"
 
-    def begin(self, job_id: str) -> None:  # noqa: B027
+    def begin(self, job_id: str) -> None:
         """Get ready for a run."""
 
     @abstractmethod
@@ -56,7 +56,7 @@ class Destination(ABC):
     @abstractmethod
     def publish(self, name: str) -> None: ...
 
-    def confirm(self) -> None:  # noqa: B027
+    def confirm(self) -> None:
         """Make sure that what an earlier run published will last."""
 
 
