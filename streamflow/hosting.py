@@ -32,7 +32,7 @@ class Hosted:
         self.job = program.job = Job(program, mode)
         for watch in launch.watchers:
             watch(program)
-        self._task = asyncio.create_task(self.job.run(), name="streamflow job")
+        self._task = asyncio.create_task(self.job.run(), name="streamflow job", eager_start=False)
         self._changed.notify()
 
     async def started(self) -> None:

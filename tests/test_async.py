@@ -151,6 +151,20 @@ def test_no_record_sees_the_context_variables_of_another():
     assert run_batches(lambda s: s.mapAsync(call, concurrency=2), [list("abcde")]) == [[None] * 5]
 
 
+async def test_a_host_may_start_its_tasks_eagerly():
+    tenant = ContextVar("tenant")
+
+    async def call(name):
+        tenant.set(name)
+        return name
+
+    asyncio.get_running_loop().set_task_factory(asyncio.eager_task_factory)
+    ssc = StreamingContext()
+    batches = collected(ssc.queueStream([["a", "b"]]).mapAsync(call))
+    await ssc.run(availableNow=True)
+    assert flat(batches) == ["a", "b"]
+
+
 def test_a_cancellation_that_is_not_the_jobs_is_a_failure():
     async def awaits_a_cancelled_future(_):
         (future := asyncio.get_running_loop().create_future()).cancel()

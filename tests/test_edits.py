@@ -122,6 +122,23 @@ def test_operators_that_changed_places_are_refused(run, first, second):
     assert len(run(lambda s: [first(s), second(s)])) == 2
 
 
+def test_annotating_a_function_does_not_make_it_another(run):
+    def bare(new, old):
+        def size(value):
+            return abs(value)
+
+        return sum(map(size, new)) + (old or 0)
+
+    def annotated(new: list[int], old: int | None) -> int:
+        def size(value: int) -> int:
+            return abs(value)
+
+        return sum(map(size, new)) + (old or 0)
+
+    run(lambda s: [s.updateStateByKey(bare), lists(s)])
+    assert len(run(lambda s: [s.updateStateByKey(annotated), lists(s)])) == 2
+
+
 def test_a_name_settles_which_is_which(run):
     run(lambda s: [sums(s), lists(s)])
     with pytest.raises(CheckpointError, match="name='updateStateByKey#2'"):

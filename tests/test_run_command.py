@@ -158,6 +158,50 @@ def test_annotations_may_name_what_is_defined_later_or_never(tmp_path):
     assert finished(tmp_path, sys.executable, "app.py") == (0, ["[7, 3]"], "")
 
 
+TYPED = """
+    import xml
+    from dataclasses import dataclass
+    from typing import TYPE_CHECKING, NewType, TypedDict
+    from pydantic import BaseModel, TypeAdapter
+    from streamflow import Context
+
+    if TYPE_CHECKING:
+        import xml.dom.minidom
+        from decimal import Decimal
+
+    type Tree[T] = T | list[Tree[T]]
+    type Money = Decimal
+    Id = NewType("Id", int)
+
+    class Order(TypedDict):
+        id: Id
+        parts: Tree[int]
+
+    @dataclass(slots=True)
+    class Slotted:
+        count: int
+
+    class Outer(BaseModel):
+        inner: Inner
+
+    class Inner(BaseModel):
+        count: int
+
+    def parse[T: Decimal, *Rest](n: T, *_: *Rest, node: xml.dom.minidom.Node = None) -> Money:
+        order = TypeAdapter(Order).validate_python({"id": n, "parts": [n, [n]]})
+        return order, TypeAdapter(Slotted).validate_python({"count": n}), Outer(inner={"count": n})
+
+    with Context("local[2]") as sc:
+        print(*sc.parallelize(["2"]).map(parse).first(), sep="\\n")
+"""
+
+
+def test_a_scripts_types_arrive_whole(tmp_path):
+    script(tmp_path, TYPED)
+    expected = ["{'id': 2, 'parts': [2, [2]]}", "Slotted(count=2)", "inner=Inner(count=2)"]
+    assert finished(tmp_path, sys.executable, "app.py") == (0, expected, "")
+
+
 SERVER = """
     import sys
     from streamflow import StreamingContext

@@ -81,7 +81,7 @@ def connector(name: str, value: object, contract: type, remedy: str) -> None:
 
 def signature_of(function: Callable[..., Any]) -> inspect.Signature:
     # Its annotations may name what is imported only for a type checker.
-    return inspect.signature(function, follow_wrapped=False, annotation_format=Format.FORWARDREF)
+    return inspect.signature(function, follow_wrapped=False, annotation_format=Format.STRING)
 
 
 def accepts(function: Callable[..., Any], count: int) -> bool:

@@ -37,7 +37,9 @@ class Crew:
             raise interruption
 
     def spawn(self, work: Work) -> asyncio.Task[None]:
-        task = asyncio.create_task(guarded(work, self._on_error), name="streamflow")
+        # Whatever the host's task factory prefers: `work` must not begin inside its spawner.
+        guard = guarded(work, self._on_error)
+        task = asyncio.create_task(guard, name="streamflow", eager_start=False)
         self._tasks[task] = None
         task.add_done_callback(self._tasks.pop)
         return task

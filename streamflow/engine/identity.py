@@ -187,9 +187,9 @@ def _words(code: CodeType) -> Iterator[str]:
     for instruction in dis.get_instructions(code):
         name, value = instruction.opname, instruction.argval
         if isinstance(value, CodeType):
-            yield from _words(value)
-        elif name in ("LOAD_CONST", "LOAD_SMALL_INT", "RETURN_CONST"):
-            # Newer compilers make slices into constants, and add bools of their own.
+            yield from () if value.co_name == "__annotate__" else _words(value)
+        elif name in ("LOAD_CONST", "LOAD_SMALL_INT"):
+            # Compilers differ in which slices they make constants, and add bools of their own.
             parts = [value.start, value.stop, value.step] if isinstance(value, slice) else [value]
             yield from (repr(part) for part in parts if type(part) in (int, float, str, bytes))
         elif name == "COMPARE_OP":

@@ -4,7 +4,6 @@ import functools
 import marshal
 import random
 import sys
-from annotationlib import Format, ForwardRef, get_annotations
 from collections.abc import Callable
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -12,6 +11,7 @@ from typing import Any
 import cloudpickle
 
 from streamflow.core.cargo import Cargo, scripts
+from streamflow.executors.definitions import TYPE_REDUCERS
 
 _CLOUDPICKLES = dict(cloudpickle.Pickler.dispatch_table)
 
@@ -29,22 +29,6 @@ def reduce_dispatcher(function: FunctionType) -> Any:
         return NotImplemented
     registry = dict(function.registry)  # type: ignore[attr-defined]
     return functools.singledispatch, (registry[object],), registry, None, None, _register
-
-
-def with_annotations_as_text(function: FunctionType) -> FunctionType:
-    """A twin for cloudpickle, which evaluates annotations: they may name what is not imported."""
-    twin = FunctionType(
-        function.__code__,
-        function.__globals__,
-        function.__name__,
-        function.__defaults__,
-        function.__closure__,
-        function.__kwdefaults__,
-    )
-    functools.update_wrapper(twin, function)
-    twin.__dict__ = function.__dict__
-    twin.__annotations__ = get_annotations(function, format=Format.STRING)
-    return twin
 
 
 def _register(dispatcher: Any, registry: dict[type, Any]) -> None:
@@ -92,9 +76,10 @@ def _is_importable(function: Any) -> bool:
 
 
 _DISPATCHER_CODE = functools.singledispatch(repr).__code__  # type: ignore[attr-defined]
-_REDUCERS = _CLOUDPICKLES | {
+_REDUCERS = {
+    **_CLOUDPICKLES,
+    **TYPE_REDUCERS,
     CodeType: lambda code: (marshal.loads, (marshal.dumps(code),)),  # with its file's name
-    ForwardRef: lambda name: (ForwardRef, (name.__forward_arg__,)),  # without all of its globals
     ModuleType: _reduce_module,
     random.Random: _reduce_dice,
     type(functools.cache(repr)): _reduce_cache,

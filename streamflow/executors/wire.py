@@ -1,6 +1,7 @@
 """What the driver and a worker say to each other, and how they pickle it."""
 
 import copyreg
+import dataclasses
 import io
 import pickle
 from collections.abc import Callable, Hashable
@@ -12,7 +13,8 @@ import cloudpickle
 
 from streamflow.core.blocks import PairBlock, RecordBlock, chunks
 from streamflow.core.lanes import give_way, paced
-from streamflow.executors.reducers import reduce_dispatcher, reducers, with_annotations_as_text
+from streamflow.executors.definitions import reduce_class, reduce_function
+from streamflow.executors.reducers import reduce_dispatcher, reducers
 from streamflow.executors.surroundings import Surroundings
 
 type Token = Hashable  # names what a worker keeps: a block, cargo or a class
@@ -66,15 +68,16 @@ class Dumper(cloudpickle.Pickler):  # type: ignore[misc]
         kind = type(obj)
         if kind is PairBlock and (texts := _joined(obj)):
             return _pairs_of, (texts, obj.values)
+        if obj is dataclasses.MISSING:  # a copy would be a field's default
+            return getattr, (dataclasses, "MISSING")
         is_definition = kind is FunctionType or isinstance(obj, type)
         if not is_definition or _is_ours(obj):  # cloudpickle takes long to find that out
             return NotImplemented
-        if kind is FunctionType and (reduced := reduce_dispatcher(obj)) is not NotImplemented:
+        if kind is not FunctionType:
+            return reduce_class(obj, super().reducer_override)
+        if (reduced := reduce_dispatcher(obj)) is not NotImplemented:
             return reduced
-        try:
-            return super().reducer_override(obj)
-        except NameError:
-            return super().reducer_override(with_annotations_as_text(obj))
+        return reduce_function(obj, super().reducer_override)
 
 
 def _is_ours(definition: Any) -> bool:

@@ -22,7 +22,7 @@ from streamflow.operators.trying import Failed
 
 type Call = Callable[[Any], Awaitable[Any]]
 type Resource = Callable[[], Any] | AbstractAsyncContextManager[Any]
-type Opener = Callable[["Calls"], AbstractAsyncContextManager[Answerer]]
+type Opener = Callable[[Calls], AbstractAsyncContextManager[Answerer]]
 
 
 class _WrongKindOfFunction(BaseException):
