@@ -78,18 +78,19 @@ class Objects:
         fs, path = self._remote.fs, self._path(_turn(turn))
         content = {"writer": writer, "index": index}
         body = codec.HEADING + codec.checked(orjson.dumps(content))
-        if self._remote.can_rename:  # which never replaces a file, but does not tell either
-            fs.pipe_file(draft := f"{path}.{writer}", body)
-            fs.mv(draft, path)
-            if (found := self._content(turn)) != content:
-                fs.rm(draft)
-            return found
+        draft = f"{path}.{writer}"
         try:
-            fs.pipe_file(path, body, mode="create")
+            if self._remote.can_rename:  # which never replaces a file
+                fs.pipe_file(draft, body)
+                fs.mv(draft, path)
+            else:
+                fs.pipe_file(path, body, mode="create")
         except OSError:
             fs.invalidate_cache(path)
             if not fs.exists(path):
                 raise
+            if self._remote.can_rename and fs.exists(draft):
+                fs.rm(draft)
             return self._content(turn)
         return content
 

@@ -126,9 +126,11 @@ class _Url(Destination):
         self._executor.run([partial(_upload, remote, f"{first}/{n}", draft) for n, draft in parts])
         remote.fs.pipe_file(f"{first}/{DONE}", self._signature.encode())
         if remote.can_rename:
-            remote.fs.mv(first, target)
-            if self.signature(name) is None:  # WebHDFS's driver does not tell
-                raise OSError(f"{first} could not be renamed to {target}")
+            try:
+                remote.fs.mv(first, target)
+            except OSError:
+                if self.signature(name) is None:  # or another run was quicker
+                    raise
         self.discard()
 
 
