@@ -4,7 +4,6 @@ import hashlib
 import itertools
 import json
 import random
-import resource
 import sys
 from collections import Counter
 from pathlib import Path
@@ -103,7 +102,8 @@ def task():
 
 
 def report(seconds, totals):
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    # Not `ru_maxrss`, which begins at the size of the parent process.
+    peak = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
     print(
         "\n" + json.dumps({"seconds": seconds, "MiB": peak, "digest": digest(totals)}), flush=True
     )

@@ -19,8 +19,9 @@ from pathlib import Path
 
 import uvloop
 
-from benchmarks.features import LINES, count_words
+from benchmarks.operators import count_words
 from benchmarks.scaling import resident_mebibytes
+from benchmarks.texts import TEXT
 from streamflow import StreamingContext
 
 LOOPS = {"asyncio": asyncio.run, "uvloop": uvloop.run}
@@ -78,7 +79,7 @@ def ping(port, seconds, gap, report):
 
 def pour(port, keys):
     """Sends for ever, as fast as the job will take it."""
-    lines, dice = LINES, random.Random(1)
+    lines, dice = TEXT, random.Random(1)
     if keys:
         words = [f"word{number}" for number in range(keys)] * 2
         dice.shuffle(words)
@@ -112,7 +113,7 @@ async def beside_a_thread(_, name):
 
     def work():
         while not done.is_set():
-            count_words(LINES, {})
+            count_words(TEXT, {})
 
     threading.Thread(target=work).start()
     delays = await echo_delays(10, gap=0.05)  # it could not keep up with more
@@ -136,7 +137,7 @@ async def beside_a_job(directory, name, operator, keys, seconds=30):
 
     async with ssc:
         sender = in_a_process(pour, lines.port, keys)
-        while done() < (keys / 5 or len(LINES)):  # noqa: ASYNC110
+        while done() < (keys / 5 or len(TEXT)):  # noqa: ASYNC110
             await asyncio.sleep(0.1)
         began, before = time.perf_counter(), done()
         delays = await echo_delays(seconds)
