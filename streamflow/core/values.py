@@ -144,7 +144,7 @@ def _copy_tree(value: Any, seen: set[int]) -> Any:
         return kind(value)  # of a tuple, that is the tuple itself
     if kind is tuple:
         parts = [p if type(p) in ATOMS else _copy_tree(p, seen) for p in value]
-        return value if all(map(is_, parts, value, strict=True)) else tuple(parts)
+        return value if all(map(is_, parts, value)) else tuple(parts)  # noqa: B912 - slower
     duplicate = kind(value)
     for place, part in value.items() if kind is dict else enumerate(value):
         if type(part) not in ATOMS:

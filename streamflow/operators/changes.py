@@ -38,7 +38,7 @@ def _alike(old: Any, new: Any) -> bool:
     if kind in ATOMS or kind is set or kind is bytearray:
         return bool(old == new or (old != old and new != new))
     if kind is list or kind is tuple:
-        return len(old) == len(new) and all(map(_alike, old, new, strict=True))
+        return len(old) == len(new) and all(map(_alike, old, new))  # noqa: B912 - slower
     if isinstance(old, dict):
         return old.keys() == new.keys() and all(_alike(old[key], new[key]) for key in old)
     return _alike(_parts(old), _parts(new))  # its own `==` may look at only some of it
